@@ -1231,14 +1231,17 @@ static inline int dn__printable_bytes(const char *text)
 {
     static const uint32_t least[] = {' ', 0xa0, 0x800, 0x10000}; /* the lowest code allowed at each length */
     const unsigned char *b = (const unsigned char *)text;
-    int more = (*b >= 0xc0) + (*b >= 0xe0) + (*b >= 0xf0);
-    uint32_t code = more ? *b & 0x7f >> more : *b;
-    for (int i = 1; i <= more; i++) {
+    int continuation_bytes = (*b >= 0xc0) + (*b >= 0xe0) + (*b >= 0xf0);
+    uint32_t code = continuation_bytes ? *b & 0x7f >> continuation_bytes : *b;
+    for (int i = 1; i <= continuation_bytes; i++) {
         if (b[i] >> 6 != 2)
             return 0;
         code = code << 6 | (b[i] & 63);
     }
-    return code >= least[more] && code <= (more ? 0x10ffffu : '~') && code >> 11 != 0xd800 >> 11 ? more + 1 : 0;
+    return code >= least[continuation_bytes] && code <= (continuation_bytes ? 0x10ffffu : '~') &&
+                   code >> 11 != 0xd800 >> 11
+               ? continuation_bytes + 1
+               : 0;
 }
 
 /* Fills in an error, and returns its status. Control codes and invalid UTF-8 in the message become '?'. */
@@ -1614,14 +1617,14 @@ typedef enum dn__box_encoding {
     DN__BOX_YOLOX      /* x and y from the cell's point, and the logarithms of the width and height */
 } dn__box_encoding;
 
-/* How an anchor-free head encodes a box. Its values come from the arrays in dn__grid.fields. */
+/* How an anchor-free head encodes a box. Its values come from the arrays in dn__head_grid.fields. */
 typedef struct dn__anchor_free_encoding {
     dn__box_encoding boxes;
-    int bins;          /* above 1, a distance is the expectation of a softmax over so many values (DFL) */
-    float cell_offset; /* of a cell's point from its top left corner, in cells */
-    float unit[2];     /* the width and height that a coordinate of 1 stands for, as fractions of the input */
-    int logits;        /* the class scores need a logistic */
-    int oriented;      /* a box's first extra value is its angle, by which its distances are turned too */
+    int bins;                  /* above 1, a distance is the expectation of a softmax over so many values (DFL) */
+    float cell_offset;         /* of a cell's point from its top left corner, in cells */
+    float coordinate_scale[2]; /* the width and height that a coordinate of 1 stands for, as fractions of the input */
+    int logits;                /* the class scores need a logistic */
+    int oriented;              /* a box's first extra value is its angle, by which its distances are turned too */
 } dn__anchor_free_encoding;
 
 /* A detection head: how a tensor's channels encode boxes. The section Head decoding is its interface. */
@@ -1861,7 +1864,7 @@ typedef struct dn__fill_params {
 
 #define DN__MAX_SRC 3
 
-/* What DN__OP_ELEMENTWISE and DN__OP_REDUCE compute. dn__apply defines each. */
+/* What DN__OP_ELEMENTWISE and DN__OP_REDUCE compute. dn__apply_function defines each. */
 typedef enum dn__function {
     DN__FN_IDENTITY,
     DN__FN_ADD,
@@ -1893,10 +1896,10 @@ typedef enum dn__function {
 /* What DN__OP_GRID_SAMPLE reads outside its input. */
 typedef enum dn__border { DN__BORDER_ZEROS, DN__BORDER_REPEAT, DN__BORDER_REFLECT } dn__border;
 
-/* A strided op is a nest of loops over one shape, with a view for each operand. The last `inner` axes are those that
- * one row of the op works through; the others count its rows. */
+/* A strided op is a nest of loops over one shape, with a view for each operand. The last `inner_rank` axes are those
+ * that one row of the op works through; the others count its rows. */
 typedef struct dn__strided_params {
-    int rank, inner;
+    int rank, inner_rank;
     int shape[DN__MAX_AXES];
     dn__view src[DN__MAX_SRC], dst;
     dn__function function;      /* of DN__OP_ELEMENTWISE and DN__OP_REDUCE */
@@ -1952,35 +1955,35 @@ typedef struct dn__op {
 #define DN__MAX_ANCHORS 128
 
 /* Values that a head reads for each cell, as a view with the axes [value][cell]. */
-typedef struct dn__field {
+typedef struct dn__head_field {
     dn__tensor tensor; /* 0 channels if the head has no such field */
     dn__view view;
     int length; /* the values of one box */
-} dn__field;
+} dn__head_field;
 
 /* The fields of a head. An anchor-based one has only the extras. */
 enum {
-    DN__BOXES,      /* four coordinates, times the bins */
-    DN__SCORES,     /* one for each class; or one alone, if there are labels */
-    DN__LABELS,     /* optional: the index of the box's one class */
-    DN__OBJECTNESS, /* optional: a probability that multiplies the scores */
-    DN__EXTRAS,     /* optional: an embedding, mask coefficients, keypoints or an angle */
+    DN__BOXES,       /* four coordinates, times the bins */
+    DN__SCORES,      /* one for each class; or one alone, if there are labels */
+    DN__CLASS_INDEX, /* optional: the index of the box's one class */
+    DN__OBJECTNESS,  /* optional: a probability that multiplies the scores */
+    DN__EXTRAS,      /* optional: an embedding, mask coefficients, keypoints or an angle */
     DN__FIELDS
 };
 
 /* A detection head of a plan, with the tensors that it decodes. */
-typedef struct dn__grid {
+typedef struct dn__head_grid {
     dn__head head;
     int rows, columns;       /* of the cells */
     dn__tensor anchor_input; /* an anchor-based head's input, before any of its activations */
-    dn__field fields[DN__FIELDS];
+    dn__head_field fields[DN__FIELDS];
     int first_box_id;          /* boxes are numbered through all heads, as [cell][box] */
     const dn__tree_node *tree; /* a hierarchy of classes, on the device; or NULL */
     float tree_threshold;      /* a box gets the deepest class of the tree that is likelier than this */
     int best_class_only;       /* an anchor-free box gives one detection at most */
     /* Of an anchor-based head: widths and heights, as fractions of the input. */
     float anchors[DN__MAX_BOXES_PER_CELL][2];
-} dn__grid;
+} dn__head_grid;
 
 /* How resizing samples an image. All three are bilinear. */
 typedef enum dn__sampling {
@@ -2065,8 +2068,8 @@ typedef struct dn__plan {
     dn_options options; /* with the defaults filled in */
     dn__op *ops;        /* in the order in which they run */
     int op_count;
-    dn__grid *grids; /* the detection heads */
-    int grid_count;
+    dn__head_grid *head_grids; /* the detection heads */
+    int head_count;
     int skipped_ops;  /* `run` may leave out so many at the end: in detection, those that no head needs */
     int is_quantized; /* the model has the scales for int8 */
     dn__tensor input; /* floats without gaps: NCHW, or NHWC if its pixel_stride is not 1 */
@@ -2336,7 +2339,7 @@ DN__MATH dn__cursor dn__view_start(const dn__view *view)
 }
 
 /* A position, moved by so many elements along one axis of a view. */
-DN__MATH dn__cursor dn__moved(dn__cursor at, const dn__view *view, int axis, int count)
+DN__MATH dn__cursor dn__moved_cursor(dn__cursor at, const dn__view *view, int axis, int count)
 {
     if (view->channel_axes >> axis & 1)
         at.channel += view->steps[axis] * count;
@@ -2397,7 +2400,7 @@ DN__MATH float dn__diou_penalty(dn_box a, dn_box b)
 /* How two boxes lie along one axis. */
 typedef struct dn__axis_overlap {
     float overlap;                   /* the length of their intersection; negative for a gap */
-    float span;                      /* the length of the interval that encloses both */
+    float enclosing_length;          /* the length of the interval that encloses both */
     float low_outside, high_outside; /* 1 if that edge of the first box lies outside the second, else 0 */
     float low_inside, high_inside;   /* 1 if it lies inside the second's edge, else 0 */
 } dn__axis_overlap;
@@ -2410,7 +2413,7 @@ DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float ot
     float other_low = other_centre - other_size / 2, other_high = other_centre + other_size / 2;
     dn__axis_overlap axis;
     axis.overlap = dn__minf(high, other_high) - dn__maxf(low, other_low);
-    axis.span = dn__maxf(high, other_high) - dn__minf(low, other_low);
+    axis.enclosing_length = dn__maxf(high, other_high) - dn__minf(low, other_low);
     axis.low_outside = (float)(low < other_low);
     axis.high_outside = (float)(high > other_high);
     axis.low_inside = (float)(low > other_low);
@@ -2419,12 +2422,12 @@ DN__MATH dn__axis_overlap dn__axis_overlap_of(float centre, float size, float ot
 }
 
 /* == Head decoding ====================================================================================================
- * How a detection head's channels become boxes, for image `n` of the batch. A dn__grid is one head with its tensors. A
- * cell, or pixel, is y * width + x in its feature map; in a model that gives a flat list of boxes, it is one entry of
- * the list. A tree of classes is YOLO9000's WordTree. Backends and detection know a head only through dn__raw_threshold
- * and dn__is_below_raw_threshold, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and training through
- * dn__head_loss_at. Only these, and the layer that describes the head, know of anchors and objectness. Uses: Tensors,
- * Boxes. */
+ * How a detection head's channels become boxes, for image `n` of the batch. A dn__head_grid is one head with its
+ * tensors. A cell, or pixel, is y * width + x in its feature map; in a model that gives a flat list of boxes, it is one
+ * entry of the list. A tree of classes is YOLO9000's WordTree. Backends and detection know a head only through
+ * dn__raw_threshold and dn__is_below_raw_threshold, dn__decode_box, dn__detection_of, dn__extra_of and dn__head_at, and
+ * training through dn__head_loss_at. Only these, and the layer that describes the head, know of anchors and objectness.
+ * Uses: Tensors, Boxes. */
 
 /* The logarithm of the sum of e^value, over `count` channels of a pixel. */
 DN__MATH float dn__log_sum_exp(const dn__tensor *t, int n, int first, int count, int pixel)
@@ -2486,7 +2489,7 @@ typedef struct dn__decoded_box {
 } dn__decoded_box;
 
 /* One channel of a box, after the head's activation. */
-DN__OUTLINED float dn__box_output(const dn__grid *grid, const dn__decoded_box *decoded, int channel)
+DN__OUTLINED float dn__box_output(const dn__head_grid *grid, const dn__decoded_box *decoded, int channel)
 {
     return dn__anchor_output(
         &grid->head, channel,
@@ -2502,7 +2505,7 @@ DN__MATH float dn__anchor_factor(const dn__head *head, float output)
 
 /* Walks a tree of classes from the likeliest root to the likeliest child, for as long as the product of their
  * probabilities stays above the tree_threshold. Returns the last class that does, or else the root. */
-DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel, int pixel)
+DN__MATH int dn__best_tree_class(const dn__head_grid *grid, int n, int first_channel, int pixel)
 {
     int deepest = -1;
     float probability = 1;
@@ -2521,15 +2524,15 @@ DN__MATH int dn__best_tree_class(const dn__grid *grid, int n, int first_channel,
 }
 
 /* Loads value `index` of a cell from one of a head's arrays: `field` is DN__BOXES, DN__SCORES or the like. */
-DN__OUTLINED float dn__field_at(const dn__grid *grid, int field, int n, int index, int cell)
+DN__OUTLINED float dn__field_at(const dn__head_grid *grid, int field, int n, int index, int cell)
 {
-    const dn__field *f = &grid->fields[field];
-    dn__cursor at = dn__moved(dn__moved(dn__view_start(&f->view), &f->view, 0, index), &f->view, 1, cell);
+    const dn__head_field *f = &grid->fields[field];
+    dn__cursor at = dn__moved_cursor(dn__moved_cursor(dn__view_start(&f->view), &f->view, 0, index), &f->view, 1, cell);
     return dn__get(&f->tensor, n, at.channel, at.pixel);
 }
 
 /* Which of an anchor-free cell's class scores is the greatest; of equals, the first. */
-DN__MATH int dn__best_score_index(const dn__grid *grid, int n, int cell)
+DN__MATH int dn__best_score_index(const dn__head_grid *grid, int n, int cell)
 {
     int best = 0;
     float most = -FLT_MAX;
@@ -2542,7 +2545,7 @@ DN__MATH int dn__best_score_index(const dn__grid *grid, int n, int cell)
 }
 
 /* One of an anchor-free cell's scores, as a probability. */
-DN__MATH float dn__score_probability(const dn__grid *grid, int n, int index, int cell)
+DN__MATH float dn__score_probability(const dn__head_grid *grid, int n, int index, int cell)
 {
     float score = dn__field_at(grid, DN__SCORES, n, index, cell);
     return grid->head.anchor_free.logits ? dn__logistic(score) : score;
@@ -2550,16 +2553,16 @@ DN__MATH float dn__score_probability(const dn__grid *grid, int n, int index, int
 
 /* One of an anchor-free box's four coordinates. With several bins, as in the distribution focal loss (DFL), it is the
  * sum over i of i * softmax(bins)[i]. */
-DN__MATH float dn__box_coordinate(const dn__grid *grid, int n, int side, int cell)
+DN__MATH float dn__box_coordinate(const dn__head_grid *grid, int n, int side, int cell)
 {
     int bins = grid->head.anchor_free.bins;
     if (bins == 1)
         return dn__field_at(grid, DN__BOXES, n, side, cell);
-    float most = -FLT_MAX, sum = 0, moment = 0;
+    float max_logit = -FLT_MAX, sum = 0, moment = 0;
     for (int i = 0; i < bins; i++)
-        most = dn__maxf(most, dn__field_at(grid, DN__BOXES, n, side * bins + i, cell));
+        max_logit = dn__maxf(max_logit, dn__field_at(grid, DN__BOXES, n, side * bins + i, cell));
     for (int i = 0; i < bins; i++) {
-        float weight = expf(dn__field_at(grid, DN__BOXES, n, side * bins + i, cell) - most);
+        float weight = expf(dn__field_at(grid, DN__BOXES, n, side * bins + i, cell) - max_logit);
         sum += weight;
         moment += weight * (float)i;
     }
@@ -2568,7 +2571,7 @@ DN__MATH float dn__box_coordinate(const dn__grid *grid, int n, int side, int cel
 
 /* Decodes an anchor-free cell's box, as fractions of the input. Where it is given as distances to its edges, `angle`
  * turns its centre about the cell's point. */
-DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float angle)
+DN__MATH dn_box dn__anchor_free_box(const dn__head_grid *grid, int n, int cell, float angle)
 {
     const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
     int row = cell / grid->columns, column = cell % grid->columns;
@@ -2586,14 +2589,14 @@ DN__MATH dn_box dn__anchor_free_box(const dn__grid *grid, int n, int cell, float
         box = dn__box(x + around.x * cosine - around.y * sine, y + around.x * sine + around.y * cosine, around.width,
                       around.height);
     }
-    return dn__box(box.x * encoding->unit[0], box.y * encoding->unit[1], box.width * encoding->unit[0],
-                   box.height * encoding->unit[1]);
+    return dn__box(box.x * encoding->coordinate_scale[0], box.y * encoding->coordinate_scale[1],
+                   box.width * encoding->coordinate_scale[0], box.height * encoding->coordinate_scale[1]);
 }
 
 /* Decodes an anchor-free cell's objectness, box and angle, and its class if it may have only one. Returns 0 if its best
- * score does not pass the threshold, if a class index that the model gives (DN__LABELS) is out of range, or if the
+ * score does not pass the threshold, if a class index that the model gives (DN__CLASS_INDEX) is out of range, or if the
  * result is not finite. A field is one kind of a cell's values, and has a length of 0 if the head lacks it. */
-DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, float threshold,
+DN__MATH int dn__decode_anchor_free_box(const dn__head_grid *grid, int n, int cell, float threshold,
                                         dn__decoded_box *decoded)
 {
     int best = dn__best_score_index(grid, n, cell);
@@ -2601,8 +2604,8 @@ DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, f
     if (!(decoded->confidence * dn__score_probability(grid, n, best, cell) > threshold))
         return 0;
     decoded->only_class = grid->best_class_only ? best : -1;
-    if (grid->fields[DN__LABELS].length) {
-        float label = dn__field_at(grid, DN__LABELS, n, 0, cell);
+    if (grid->fields[DN__CLASS_INDEX].length) {
+        float label = dn__field_at(grid, DN__CLASS_INDEX, n, 0, cell);
         if (!(label >= 0 && label < (float)grid->head.classes))
             return 0;
         decoded->only_class = (int)label;
@@ -2618,7 +2621,7 @@ DN__MATH int dn__decode_anchor_free_box(const dn__grid *grid, int n, int cell, f
 /* Nearly every box fails the threshold, so decoding first compares one raw value with a raw threshold: the threshold,
  * or its logit if the value has yet to pass through a logistic, lowered a little to allow for rounding. The value is
  * the objectness, or without one the best class score. YOLOv1 gets none, as its class values can exceed 1. */
-DN__MATH float dn__raw_threshold(const dn__grid *grid, float threshold)
+DN__MATH float dn__raw_threshold(const dn__head_grid *grid, float threshold)
 {
     const dn__head *head = &grid->head;
     if (head->kind == DN__HEAD_YOLOV1)
@@ -2630,7 +2633,7 @@ DN__MATH float dn__raw_threshold(const dn__grid *grid, float threshold)
 
 /* Whether box `index` of a cell is certain to fail the threshold that `raw_threshold` stands for. The raw value is its
  * objectness, or if it has none, its greatest score. */
-DN__MATH int dn__is_below_raw_threshold(const dn__grid *grid, int n, int pixel, int index, float raw_threshold)
+DN__MATH int dn__is_below_raw_threshold(const dn__head_grid *grid, int n, int pixel, int index, float raw_threshold)
 {
     const dn__head *head = &grid->head;
     if (head->kind != DN__HEAD_ANCHOR_FREE)
@@ -2645,7 +2648,7 @@ DN__MATH int dn__is_below_raw_threshold(const dn__grid *grid, int n, int pixel, 
  *   With anchors: x = (column + logistic(tx)) / grid width;  width = anchor width * e^tw
  * YOLOv1's class values can exceed 1, so its objectness is no bound on its scores. In Gaussian YOLO an uncertainty
  * follows each of the four coordinates, and the confidence is multiplied by 1 - their mean. */
-DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, float threshold,
+DN__MATH int dn__decode_box(const dn__head_grid *grid, int n, int pixel, int index, float threshold,
                             dn__decoded_box *decoded)
 {
     const dn__head *head = &grid->head;
@@ -2687,8 +2690,8 @@ DN__MATH int dn__decode_box(const dn__grid *grid, int n, int pixel, int index, f
 
 /* The detection that a decoded box gives for one class: its score is the box's confidence times the class's
  * probability. In a tree of classes, the chosen class scores the confidence alone. A model that gives each box's class
- * index, in DN__LABELS, has only one score for the box. */
-DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_box *decoded, int class_id)
+ * index, in DN__CLASS_INDEX, has only one score for the box. */
+DN__MATH dn_detection dn__detection_of(const dn__head_grid *grid, const dn__decoded_box *decoded, int class_id)
 {
     const dn__head *head = &grid->head;
     int channel = head->channels_per_box - head->classes + class_id;
@@ -2698,8 +2701,8 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
     if (decoded->only_class >= 0 && class_id != decoded->only_class)
         probability = 0;
     else if (head->kind == DN__HEAD_ANCHOR_FREE)
-        probability =
-            dn__score_probability(grid, decoded->n, grid->fields[DN__LABELS].length ? 0 : class_id, decoded->pixel);
+        probability = dn__score_probability(grid, decoded->n, grid->fields[DN__CLASS_INDEX].length ? 0 : class_id,
+                                            decoded->pixel);
     else if (grid->tree)
         probability = 1;
     else if (head->anchor.softmax)
@@ -2712,7 +2715,7 @@ DN__MATH dn_detection dn__detection_of(const dn__grid *grid, const dn__decoded_b
 }
 
 /* The detection head that a box belongs to. Box ids rise from head to head. */
-DN__MATH const dn__grid *dn__grid_of_box(const dn__grid *grids, int grid_count, int box_id)
+DN__MATH const dn__head_grid *dn__grid_of_box(const dn__head_grid *grids, int grid_count, int box_id)
 {
     while (grids[grid_count - 1].first_box_id > box_id)
         grid_count--;
@@ -2720,7 +2723,7 @@ DN__MATH const dn__grid *dn__grid_of_box(const dn__grid *grids, int grid_count, 
 }
 
 /* Value `index` of a box's embedding, mask coefficients, keypoints or angle. */
-DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
+DN__MATH float dn__extra_of(const dn__head_grid *grid, int n, int box_id, int index)
 {
     int box = box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
     return dn__field_at(grid, DN__EXTRAS, n, box % boxes_per_cell * grid->fields[DN__EXTRAS].length + index,
@@ -2728,9 +2731,9 @@ DN__MATH float dn__extra_of(const dn__grid *grid, int n, int box_id, int index)
 }
 
 /* == Strided ops ======================================================================================================
- * What the ops on arrays of any rank compute, a row at a time. A row is the work along an op's last `inner` axes, such
- * as one dot product, for one index of its other axes. Each operand is a strided view of image `n` of a tensor, and
- * `at` holds the (channel, pixel) position at which the row starts in each. Integers and truth values are held as
+ * What the ops on arrays of any rank compute, a row at a time. A row is the work along an op's last `inner_rank` axes,
+ * such as one dot product, for one index of its other axes. Each operand is a strided view of image `n` of a tensor,
+ * and `at` holds the (channel, pixel) position at which the row starts in each. Integers and truth values are held as
  * floats. Uses: Tensors. */
 
 DN__MATH int dn__is_strided(dn__op_kind kind)
@@ -2750,7 +2753,7 @@ DN__MATH int dn__is_strided(dn__op_kind kind)
 
 /* An elementwise function of up to three operands. Only DN__FN_FAKE_QUANTIZE reads the scale:
  * clamp(round(a / scale), b, c) * scale. */
-DN__MATH float dn__apply(dn__function function, float a, float b, float c, float scale)
+DN__MATH float dn__apply_function(dn__function function, float a, float b, float c, float scale)
 {
     switch (function) {
     case DN__FN_IDENTITY: break;
@@ -2797,11 +2800,11 @@ typedef struct dn__cursors {
 } dn__cursors;
 
 /* Moves all of an op's positions along one axis. */
-DN__MATH void dn__move_all(dn__cursors *at, const dn__strided_params *p, int axis, int count)
+DN__MATH void dn__advance_cursors(dn__cursors *at, const dn__strided_params *p, int axis, int count)
 {
     for (int i = 0; i < DN__MAX_SRC; i++)
-        at->src[i] = dn__moved(at->src[i], &p->src[i], axis, count);
-    at->dst = dn__moved(at->dst, &p->dst, axis, count);
+        at->src[i] = dn__moved_cursor(at->src[i], &p->src[i], axis, count);
+    at->dst = dn__moved_cursor(at->dst, &p->dst, axis, count);
 }
 
 /* The (channel, pixel) position in each operand and in the result, for an index that counts through the op's first
@@ -2813,7 +2816,7 @@ DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int i
         at.src[i] = dn__view_start(&p->src[i]);
     at.dst = dn__view_start(&p->dst);
     for (int axis = axes - 1; axis >= 0; index /= p->shape[axis--])
-        dn__move_all(&at, p, axis, index % p->shape[axis]);
+        dn__advance_cursors(&at, p, axis, index % p->shape[axis]);
     return at;
 }
 
@@ -2822,29 +2825,29 @@ DN__MATH dn__cursors dn__cursors_at(const dn__strided_params *p, int axes, int i
 DN__OUTLINED float dn__operand(const dn__op *op, int n, const dn__cursors *at, int operand, int before_last, int last)
 {
     const dn__view *view = &op->strided.src[operand];
-    dn__cursor moved = dn__moved(at->src[operand], view, op->strided.rank - 1, last);
+    dn__cursor moved = dn__moved_cursor(at->src[operand], view, op->strided.rank - 1, last);
     if (before_last)
-        moved = dn__moved(moved, view, op->strided.rank - 2, before_last);
+        moved = dn__moved_cursor(moved, view, op->strided.rank - 2, before_last);
     return op->src[operand].c ? dn__get(&op->src[operand], n, moved.channel, moved.pixel) : 0;
 }
 
 /* Stores an element of a strided op's result, `last` steps along the last axis from its position in `at`. */
 DN__OUTLINED void dn__put_result(const dn__op *op, int n, const dn__cursors *at, int last, float value)
 {
-    dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, last);
+    dn__cursor moved = dn__moved_cursor(at->dst, &op->strided.dst, op->strided.rank - 1, last);
     dn__put(&op->dst, n, moved.channel, moved.pixel, value);
 }
 
 /* One output of DN__OP_REDUCE, before its scale: a row's sum, product, minimum or maximum. A sum is kept as a double,
  * as a row may be a whole feature map. */
-DN__MATH float dn__reduced(const dn__op *op, int n, const dn__cursors *at, int length)
+DN__MATH float dn__reduce_output(const dn__op *op, int n, const dn__cursors *at, int length)
 {
     dn__function function = op->strided.function;
     double result = dn__operand(op, n, at, /* operand */ 0, 0, 0); /* the row's first value */
     for (int i = 1; i < length; i++) {
-        const dn__cursor next = dn__moved(at->src[0], &op->strided.src[0], op->strided.rank - 1, i);
+        const dn__cursor next = dn__moved_cursor(at->src[0], &op->strided.src[0], op->strided.rank - 1, i);
         float value = dn__get(&op->src[0], n, next.channel, next.pixel);
-        result = function == DN__FN_ADD ? result + value : dn__apply(function, (float)result, value, 0, 0);
+        result = function == DN__FN_ADD ? result + value : dn__apply_function(function, (float)result, value, 0, 0);
     }
     return (float)result;
 }
@@ -2872,13 +2875,13 @@ DN__MATH int dn__ranks_below(const dn__op *op, int n, const dn__cursors *at, int
 /* The index that DN__OP_TOP_K has stored in a slot of its result. */
 DN__MATH int dn__heap_index(const dn__op *op, int n, const dn__cursors *at, int slot)
 {
-    dn__cursor moved = dn__moved(at->dst, &op->strided.dst, op->strided.rank - 1, slot);
+    dn__cursor moved = dn__moved_cursor(at->dst, &op->strided.dst, op->strided.rank - 1, slot);
     return (int)dn__get(&op->dst, n, moved.channel, moved.pixel);
 }
 
 /* Sifts an index down from `slot` in a min-heap of `size` slots. The heap is the result of DN__OP_TOP_K, and holds
  * indices into the input's row, ordered by the values there. */
-DN__MATH void dn__heap_sink(const dn__op *op, int n, const dn__cursors *at, int size, int slot, int index)
+DN__MATH void dn__heap_sift_down(const dn__op *op, int n, const dn__cursors *at, int size, int slot, int index)
 {
     for (int child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
         child += child + 1 < size &&
@@ -2896,13 +2899,13 @@ DN__MATH void dn__top_k(const dn__op *op, int n, const dn__cursors *at, int leng
 {
     int k = op->strided.k;
     for (int slot = k - 1; slot >= 0; slot--)
-        dn__heap_sink(op, n, at, k, slot, slot);
+        dn__heap_sift_down(op, n, at, k, slot, slot);
     for (int i = k; i < length; i++)
         if (dn__ranks_below(op, n, at, dn__heap_index(op, n, at, 0), i))
-            dn__heap_sink(op, n, at, k, 0, i);
+            dn__heap_sift_down(op, n, at, k, 0, i);
     for (int size = k - 1; size > 0; size--) {
         int lowest = dn__heap_index(op, n, at, 0);
-        dn__heap_sink(op, n, at, size, 0, dn__heap_index(op, n, at, size));
+        dn__heap_sift_down(op, n, at, size, 0, dn__heap_index(op, n, at, size));
         dn__put_result(op, n, at, size, (float)lowest);
     }
 }
@@ -2918,7 +2921,7 @@ DN__MATH float dn__scaled_dot(const dn__op *op, int n, const dn__cursors *at, in
 
 /* One output of DN__OP_ATTENTION, softmax(scale * q k^T) v, by the online softmax: the sums are rescaled whenever the
  * maximum rises. Operands 0, 1 and 2 are q, k and v. */
-DN__MATH float dn__attended(const dn__op *op, int n, const dn__cursors *at, int keys, int key_dim)
+DN__MATH float dn__attention_output(const dn__op *op, int n, const dn__cursors *at, int keys, int key_dim)
 {
     float most = -FLT_MAX, weight_sum = 0, sum = 0;
     for (int key = 0; key < keys; key++) {
@@ -2939,7 +2942,7 @@ DN__MATH int dn__gather_index(float index, int length)
 
 /* One output of DN__OP_GATHER: the sum over the taps of weight * data[index]. Operands 0, 1 and 2 are the data, the
  * indices and the optional weights. A plain gather has one tap; an interpolation has several. */
-DN__MATH float dn__gathered(const dn__op *op, int n, const dn__cursors *at, int taps, int length)
+DN__MATH float dn__gather_output(const dn__op *op, int n, const dn__cursors *at, int taps, int length)
 {
     float sum = 0;
     for (int tap = 0; tap < taps; tap++)
@@ -2962,7 +2965,7 @@ DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate
 
 /* One output of DN__OP_GRID_SAMPLE: bilinear interpolation in operand 0, at the x of operand 1 and the y of operand 2.
  * Pixels outside the input count as 0. With `nearest`, x and y are rounded first, so one pixel has all the weight. */
-DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
+DN__MATH float dn__grid_sample_output(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
 {
     float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
     float y = dn__sample_position(&op->strided, dn__operand(op, n, at, 2, 0, 0), rows), sum = 0;
@@ -2980,20 +2983,20 @@ DN__MATH float dn__sampled(const dn__op *op, int n, const dn__cursors *at, int r
 DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
 {
     const dn__strided_params *p = &op->strided;
-    const dn__cursors at = dn__cursors_at(p, p->rank - p->inner, row);
+    const dn__cursors at = dn__cursors_at(p, p->rank - p->inner_rank, row);
     int last = p->shape[p->rank - 1], before_last = p->shape[dn__max(p->rank - 2, 0)];
     float value;
     switch (op->kind) {
     case DN__OP_ROW_SOFTMAX: dn__strided_softmax(op, n, &at, last); return;
     case DN__OP_MATMUL: value = dn__scaled_dot(op, n, &at, 0, last); break;
-    case DN__OP_ATTENTION: value = dn__attended(op, n, &at, before_last, last); break;
+    case DN__OP_ATTENTION: value = dn__attention_output(op, n, &at, before_last, last); break;
     case DN__OP_TOP_K: dn__top_k(op, n, &at, last); return;
-    case DN__OP_REDUCE: value = p->scale * dn__reduced(op, n, &at, last); break;
-    case DN__OP_GATHER: value = dn__gathered(op, n, &at, before_last, last); break;
-    case DN__OP_GRID_SAMPLE: value = dn__sampled(op, n, &at, before_last, last); break;
+    case DN__OP_REDUCE: value = p->scale * dn__reduce_output(op, n, &at, last); break;
+    case DN__OP_GATHER: value = dn__gather_output(op, n, &at, before_last, last); break;
+    case DN__OP_GRID_SAMPLE: value = dn__grid_sample_output(op, n, &at, before_last, last); break;
     default:
-        value = dn__apply(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
-                          dn__operand(op, n, &at, 2, 0, 0), p->scale);
+        value = dn__apply_function(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
+                                   dn__operand(op, n, &at, 2, 0, 0), p->scale);
         value = dn__activate(op->activation, value);
     }
     dn__put_result(op, n, &at, 0, value);
@@ -3342,7 +3345,7 @@ DN__MATH int dn__row_count(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
     if (dn__is_strided(op->kind))
-        return dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
+        return dn__loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
     if (op->kind == DN__OP_NORMALIZE_CHANNELS)
         return in->h * in->w;
     if (op->kind != DN__OP_SOFTMAX)
@@ -3430,7 +3433,7 @@ DN__MATH int dn__plane_count(dn_format format) { return format == DN_I420 ? 3 : 
 typedef struct dn__plane {
     unsigned char *bytes;
     size_t stride, used_bytes; /* from a row to the next, and of the pixels of one */
-    int shift;
+    int row_shift;
 } dn__plane;
 
 /* Plane `index` of an image: 0 is its pixels or its Y, and 1 and 2 are chroma, at half the width and height. */
@@ -3448,7 +3451,7 @@ DN__MATH dn__plane dn__plane_of(const dn_image *image, int index)
         plane.stride = (plane.stride + 1) / 2;
     else if (plane.stride < plane.used_bytes) /* packed rows of an odd width */
         plane.stride = plane.used_bytes;
-    plane.shift = 1;
+    plane.row_shift = 1;
     plane.bytes = image->chroma[0] ? image->chroma[0] : after_luma;
     if (index == 2)
         plane.bytes = image->chroma[1] ? image->chroma[1] : plane.bytes + plane.stride * ((image->height + 1) / 2);
@@ -3492,7 +3495,7 @@ DN__MATH unsigned char *dn__component_address(const dn_image *image, int index, 
 {
     dn__component component = dn__component_of(image->format, index);
     dn__plane plane = dn__plane_of(image, component.plane);
-    return plane.bytes + (y >> plane.shift) * plane.stride + (size_t)(x >> component.shift) * component.step +
+    return plane.bytes + (y >> plane.row_shift) * plane.stride + (size_t)(x >> component.shift) * component.step +
            component.offset;
 }
 
@@ -3783,23 +3786,23 @@ static unsigned dn__cpu_features(void)
     const unsigned dq_bw_vl = 1u << 17 | 1u << 30 | 1u << 31, avx512_vnni = 1u << 11, avx512_bf16 = 1u << 5;
     const unsigned avx_vnni = 1u << 4, amx_bf16_tile_int8 = 1u << 22 | 1u << 24 | 1u << 25;
     const unsigned ymm_state = 0x06, zmm_state = 0xe6, tile_state = 3u << 17;
-    unsigned leaves[4], basic[4], extended[4], further[4] = {0};
-    dn__cpuid(0, 0, leaves);
-    dn__cpuid(1, 0, basic);
-    if (leaves[0] < 7 || (basic[2] & fma_xsave_avx) != fma_xsave_avx)
+    unsigned leaf_0[4], leaf_1[4], leaf_7[4], leaf_7_1[4] = {0};
+    dn__cpuid(0, 0, leaf_0);
+    dn__cpuid(1, 0, leaf_1);
+    if (leaf_0[0] < 7 || (leaf_1[2] & fma_xsave_avx) != fma_xsave_avx)
         return 0;
-    dn__cpuid(7, 0, extended);
-    if (extended[0] >= 1)
-        dn__cpuid(7, 1, further);
+    dn__cpuid(7, 0, leaf_7);
+    if (leaf_7[0] >= 1)
+        dn__cpuid(7, 1, leaf_7_1);
     unsigned saved = dn__read_xcr0();
-    if (extended[1] & avx2 && (saved & ymm_state) == ymm_state)
-        features |= DN__CPU_AVX2 | (further[0] & avx_vnni ? DN__CPU_AVX_VNNI : 0);
-    if (extended[1] & avx512f && (saved & zmm_state) == zmm_state)
+    if (leaf_7[1] & avx2 && (saved & ymm_state) == ymm_state)
+        features |= DN__CPU_AVX2 | (leaf_7_1[0] & avx_vnni ? DN__CPU_AVX_VNNI : 0);
+    if (leaf_7[1] & avx512f && (saved & zmm_state) == zmm_state)
         features |= DN__CPU_AVX512F;
-    if (features & DN__CPU_AVX512F && (extended[1] & dq_bw_vl) == dq_bw_vl)
-        features |= (extended[2] & avx512_vnni ? DN__CPU_AVX512_VNNI : 0) |
-                    (further[0] & avx512_bf16 ? DN__CPU_AVX512_BF16 : 0);
-    if ((extended[3] & amx_bf16_tile_int8) == amx_bf16_tile_int8 && (saved & tile_state) == tile_state)
+    if (features & DN__CPU_AVX512F && (leaf_7[1] & dq_bw_vl) == dq_bw_vl)
+        features |=
+            (leaf_7[2] & avx512_vnni ? DN__CPU_AVX512_VNNI : 0) | (leaf_7_1[0] & avx512_bf16 ? DN__CPU_AVX512_BF16 : 0);
+    if ((leaf_7[3] & amx_bf16_tile_int8) == amx_bf16_tile_int8 && (saved & tile_state) == tile_state)
         features |= DN__CPU_AMX;
 #elif defined(DN__ARM64)
     features |= DN__CPU_NEON;
@@ -4707,13 +4710,13 @@ typedef struct dn__worker {
 
 typedef struct dn__thread_pool {
     dn__worker *workers;
-    int threads;       /* with the caller's */
-    dn__task *task;    /* the function of the current parallel for; NULL tells the workers to end */
-    void *context;     /* its first argument */
-    int generation;    /* rises at the start and at the end of each parallel for, so it is odd during one */
-    int busy;          /* the workers that are inside the current parallel for */
-    int asleep;        /* the workers that wait on the condition */
-    int has_condition; /* it was opened, which it is only for more than one thread */
+    int threads;           /* with the caller's */
+    dn__task *task;        /* the function of the current parallel for; NULL tells the workers to end */
+    void *context;         /* its first argument */
+    int generation;        /* rises at the start and at the end of each parallel for, so it is odd during one */
+    int busy;              /* the workers that are inside the current parallel for */
+    int asleep;            /* the workers that wait on the condition */
+    int is_condition_open; /* it was opened, which it is only for more than one thread */
     dn__condition condition;
 } dn__thread_pool;
 
@@ -4823,8 +4826,8 @@ static int dn__thread_pool_open(dn__thread_pool *pool, int threads, dn__arena *a
     pool->workers = DN__NEW(arena, dn__worker, threads);
     if (!pool->workers)
         return 0;
-    pool->has_condition = threads > 1 && dn__condition_open(&pool->condition);
-    for (pool->threads = 1; pool->has_condition && pool->threads < threads; pool->threads++) {
+    pool->is_condition_open = threads > 1 && dn__condition_open(&pool->condition);
+    for (pool->threads = 1; pool->is_condition_open && pool->threads < threads; pool->threads++) {
         dn__worker *worker = &pool->workers[pool->threads];
         worker->pool = pool;
         worker->thread.main = dn__worker_main;
@@ -4841,7 +4844,7 @@ static int dn__thread_pool_open(dn__thread_pool *pool, int threads, dn__arena *a
 
 static void dn__thread_pool_close(dn__thread_pool *pool)
 {
-    if (!pool->has_condition)
+    if (!pool->is_condition_open)
         return;
     dn__wake_workers(pool, NULL, NULL); /* a NULL task ends them */
     for (int i = 1; i < pool->threads; i++)
@@ -5007,7 +5010,7 @@ static int dn__looks_like_pytorch(const dn__reader *source)
 
 /* Names what a file is, by its magic bytes, if it is of a kind that users pass by mistake; or else returns NULL. HTML
  * and XML may follow blanks or a byte-order mark. */
-static const char *dn__identify(const dn__reader *source)
+static const char *dn__identify_file(const dn__reader *source)
 {
     static const struct {
         int offset;
@@ -5316,7 +5319,7 @@ static dn_status dn__text_read(dn__text *text, dn__reader *source, const char *w
                                dn_error *error)
 {
     const unsigned char *bytes = NULL;
-    const char *kind = dn__identify(source),
+    const char *kind = dn__identify_file(source),
                *advice = "; if it is UTF-32, or UTF-16 without a byte-order mark, save it as UTF-8";
     int big_endian = dn__has_magic(source, 0, "\xfe\xff"),
         is_utf16 = big_endian || dn__has_magic(source, 0, "\xff\xfe");
@@ -5360,7 +5363,7 @@ static dn_status dn__text_load(dn__text *text, const char *path, const char *wha
 
 /* The length of the blank at the start of a string, or 0. Besides ASCII's, these come with pasted text: the no-break
  * space, the byte-order mark, the zero-width space and the ideographic space. */
-static int dn__blank(const char *s)
+static int dn__blank_bytes(const char *s)
 {
     if (*s == ' ' || (*s >= '\t' && *s <= '\r'))
         return 1;
@@ -5373,8 +5376,8 @@ static int dn__blank(const char *s)
 static size_t dn__blanks(const char *s)
 {
     size_t length = 0;
-    while (dn__blank(s + length))
-        length += dn__blank(s + length);
+    while (dn__blank_bytes(s + length))
+        length += dn__blank_bytes(s + length);
     return length;
 }
 
@@ -5633,13 +5636,13 @@ static int dn__is_whole(double number) { return number == floor(number) && fabs(
 static int dn__parse_list(const char *s, double *numbers, int room)
 {
     for (int count = 0;; count++) {
-        while (dn__blank(s) || (*s && strchr(",[]()", *s)))
-            s += dn__max(dn__blank(s), 1);
+        while (dn__blank_bytes(s) || (*s && strchr(",[]()", *s)))
+            s += dn__max(dn__blank_bytes(s), 1);
         if (!*s)
             return count;
         double number;
         s = dn__scan_number(s, ".", &number);
-        if (!s || (*s && !dn__blank(s) && !strchr(",])", *s)))
+        if (!s || (*s && !dn__blank_bytes(s) && !strchr(",])", *s)))
             return -1;
         if (count < room)
             numbers[count] = number;
@@ -5724,13 +5727,13 @@ typedef struct dn__window_args {
 /* A row of Winograd tiles, in one block of channels. The transform of a tile has one position for each of
  * its inputs. */
 typedef struct dn__tile_row {
-    int m;            /* a tile gives m x m outputs */
-    int stride;       /* of the convolution */
-    int count;        /* of the tiles */
-    float *plane;     /* the pixels that are read or written, as [y][x][lane] */
-    int h, w;         /* of the plane */
-    int top, left;    /* of the first tile in the plane */
-    float *positions; /* the transformed values, as [position][tile][lane] */
+    int m;              /* a tile gives m x m outputs */
+    int stride;         /* of the convolution */
+    int count;          /* of the tiles */
+    float *plane;       /* the pixels that are read or written, as [y][x][lane] */
+    int h, w;           /* of the plane */
+    int top, left;      /* of the first tile in the plane */
+    float *transformed; /* the transformed values, as [position][tile][lane] */
     size_t position_stride;
 } dn__tile_row;
 
@@ -5762,7 +5765,8 @@ typedef struct dn__kernels {
     void (*multiply)(float *out, const float *a, const float *b, size_t vectors, int b_repeats);
     void (*repeat)(float *out, const float *in, int vectors, int times, float scale);
     void (*lerp_bytes)(float *out, const unsigned char *low, const unsigned char *high, float fraction, int count);
-    void (*map)(float *a, const float *b, const float *c, size_t vectors, dn__function function, float scale);
+    void (*apply_function)(float *a, const float *b, const float *c, size_t vectors, dn__function function,
+                           float scale);
     void (*softmax)(float *out, size_t out_stride, const float *in, int vectors, float scale);
     void (*maximum)(float *out, const float *in, int vectors);
     void (*transpose)(float *planes, size_t plane_stride, int channels, const float *in, int squares);
@@ -5775,9 +5779,10 @@ typedef struct dn__kernels {
 static const float dn__winograd_points[3] = {1, 2, .5f};
 
 typedef struct dn__winograd_basis {
-    float all[3];       /* the product of x^2 - p^2 over the points, as coefficients of 1, x^2, x^4 below a leading 1 */
-    float others[3][2]; /* the same without each point in turn */
-    float scale[3];     /* 1 / (2 p^2 others(p^2)), which completes each point's Lagrange polynomial */
+    float all_points_product[3]; /* the product of x^2 - p^2 over the points, as coefficients of 1, x^2, x^4 below a
+                                    leading 1 */
+    float other_points_product[3][2]; /* the same without each point in turn */
+    float scale[3];                   /* 1 / (2 p^2 others(p^2)), which completes each point's Lagrange polynomial */
 } dn__winograd_basis;
 
 static const dn__winograd_basis dn__winograd_bases[3] = {
@@ -5823,7 +5828,7 @@ static const float dn__zeros[2 * DN__MAX_LANES] = {0};
 #define DN__KERNEL static DN__TARGET
 #define DN__INLINE static inline __attribute__((always_inline)) DN__TARGET
 #define dn__prefetch(at) __builtin_prefetch(at)
-#define dn__prefetch_far(at) __builtin_prefetch(at, 0, 2)
+#define dn__prefetch_l2(at) __builtin_prefetch(at, 0, 2)
 #else
 #define DN__KERNEL static
 #ifdef _MSC_VER
@@ -5832,7 +5837,7 @@ static const float dn__zeros[2 * DN__MAX_LANES] = {0};
 #define DN__INLINE static inline
 #endif
 #define dn__prefetch(at) (void)(at)
-#define dn__prefetch_far(at) (void)(at)
+#define dn__prefetch_l2(at) (void)(at)
 #endif
 
 #ifndef DARKNET_SELF
@@ -5942,19 +5947,19 @@ typedef struct dn__row_view {
 } dn__row_view;
 
 /* One task's share of an op: a spatial part of some rows of one image, for a range of the output's blocks. */
-typedef struct dn__region {
+typedef struct dn__task_region {
     int n;           /* the image */
     int top, bottom; /* rows of the output */
     int part, parts; /* those rows are split into `parts`, by rows, pixels or tiles as the algorithm likes */
     int first_block, end_block;
-    dn__row_view in, other, out; /* src[0], src[1] and dst */
-    float *scratch;              /* this thread's workspace */
+    dn__row_view in, in2, out; /* src[0], src[1] and dst */
+    float *scratch;            /* this thread's workspace */
     int reuses_scratch; /* the workspace is as this thread left it, after other blocks of the same spatial part */
-} dn__region;
+} dn__task_region;
 
 /* How some rows of an op's output can be split into tasks, spatially and by channels, and roughly at what cost. */
 typedef struct dn__work_estimate {
-    int units;            /* the rows, pixels or tiles that can be split */
+    int spatial_units;    /* the rows, pixels or tiles that can be split */
     int min_parts;        /* the fewest spatial parts, with which each fits the workspace */
     int block_multiple;   /* a task's blocks are a multiple of this */
     size_t scratch;       /* the floats of workspace, for these rows or fewer */
@@ -6006,14 +6011,14 @@ enum { DN__UNPACKED_LAYOUT = 1, DN__PANEL_LAYOUT, DN__LOW_PANEL_LAYOUT };
 
 /* One way to compute some kinds of op. */
 typedef struct dn__algorithm {
-    const char *name;  /* for profiles */
-    int needs_kernels; /* it needs the fp32 kernels, and fp32 tensors */
-    int on_strips;     /* it can read and write a few rows at a time, and so be part of a fused chain */
+    const char *name;    /* for profiles */
+    int needs_kernels;   /* it needs the fp32 kernels, and fp32 tensors */
+    int supports_strips; /* it can read and write a few rows at a time, and so be part of a fused chain */
     int (*supports)(const dn__cpu *cpu, const dn__op *op);
     /* How so many rows of the output can be split into tasks, and at what cost. */
     dn__work_estimate (*estimate)(const dn__cpu *cpu, const dn__op *op, int rows);
     /* Computes one task on the calling thread. */
-    void (*run)(const dn__cpu *cpu, const dn__op *op, const dn__region *region);
+    void (*run)(const dn__cpu *cpu, const dn__op *op, const dn__task_region *region);
     const dn__packing *packing; /* NULL unless it has weights */
     /* Instead of `run`, for an algorithm that sums over the whole batch and starts its own tasks. */
     void (*run_all)(const dn__plan *plan, const dn__op *op);
@@ -6061,9 +6066,9 @@ static dn__row_view dn__row_view_of(const dn__tensor *t, int n)
 }
 
 /* The task that covers all rows and channels of an op's output for image n. */
-static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
+static dn__task_region dn__whole_region(const dn__op *op, int n, float *scratch)
 {
-    dn__region region;
+    dn__task_region region;
     region.n = n;
     region.top = 0;
     region.bottom = op->dst.h;
@@ -6072,7 +6077,7 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
     region.first_block = 0;
     region.end_block = dn__blocks(&op->dst);
     region.in = dn__row_view_of(&op->src[0], n);
-    region.other = dn__row_view_of(&op->src[1], n);
+    region.in2 = dn__row_view_of(&op->src[1], n);
     region.out = dn__row_view_of(&op->dst, n);
     region.scratch = scratch;
     region.reuses_scratch = 0;
@@ -6081,17 +6086,17 @@ static dn__region dn__whole_region(const dn__op *op, int n, float *scratch)
 
 /* For an algorithm that splits by rows: the first row of the region's part, or with `end` set, the one after
  * its last. */
-static int dn__part_row(const dn__region *r, int end)
+static int dn__part_row(const dn__task_region *r, int end)
 {
     return r->top + dn__split_point(r->bottom - r->top, r->part + end, r->parts);
 }
 
 /* Pads an array's length to an odd number of 64-byte cache lines. Arrays that are walked side by side must not lie a
  * power of two apart, or they evict each other from the cache. */
-static size_t dn__staggered(size_t floats) { return dn__round_up(floats, 32) + 16; }
+static size_t dn__pad_to_odd_lines(size_t floats) { return dn__round_up(floats, 32) + 16; }
 
 /* The arguments of a window kernel for one block of a region. The caller sets `out`. */
-static dn__window_args dn__window_args_of(const dn__op *op, const dn__region *r, int block)
+static dn__window_args dn__window_args_of(const dn__op *op, const dn__task_region *r, int block)
 {
     dn__window_args args;
     args.in = dn__row(&r->in, block, r->in.top);
@@ -6151,11 +6156,12 @@ static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
     int lanes = cpu->lanes, group_channels = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
     /* The most groups that one vector of filters can touch. */
     int groups = filters % lanes == 0 ? 1 : lanes % filters == 0 ? lanes / filters : (lanes - 1) / filters + 2;
-    int64_t span = (int64_t)groups * group_channels;
-    span += span % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
-    return (size_t)dn__taps(op) * (dn__is_depthwise(op)  ? 1
-                                   : span < op->src[0].c ? (size_t)span
-                                                         : (size_t)op->src[0].c);
+    int64_t channels = (int64_t)groups * group_channels;
+    channels +=
+        channels % lanes || (filters % lanes && lanes % filters) ? lanes - 1 : 0; /* it may start inside a block */
+    return (size_t)dn__taps(op) * (dn__is_depthwise(op)      ? 1
+                                   : channels < op->src[0].c ? (size_t)channels
+                                                             : (size_t)op->src[0].c);
 }
 
 /* The panel that starts at a block of the output's channels: its biases and weights, and the input that its filters'
@@ -6191,7 +6197,7 @@ static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, 
     int lanes = cpu->lanes, taps = dn__taps(op), group_channels = op->src[0].c / op->conv.groups,
         depthwise = dn__is_depthwise(op);
     int width = panel.vectors * lanes, filters = dn__min(width, op->dst.c - first);
-    int channels = depthwise ? 1 : panel.channels, by_tap = op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
+    int channels = depthwise ? 1 : panel.channels, is_tap_major = op->conv.mode == DN__CONV_BACKWARD_TRANSPOSED;
     int64_t origin = dn__weight_index(op, first, 0, 0), channel_stride = dn__weight_index(op, first, 1, 0) - origin;
     int tap_direction = op->conv.mode == DN__CONV_BACKWARD_FLIPPED ? -1 : 1;
     for (int block = 0; block < channels; block += lanes) /* outermost, so that the scattered side stays in L1 */
@@ -6201,8 +6207,8 @@ static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, 
                             ? 0
                             : (first + f) / (op->dst.c / op->conv.groups) * group_channels - panel.first_block * lanes;
             int low = dn__max(block, start), count = dn__min(block + lanes, start + group_channels) - low;
-            size_t tap_stride = (size_t)(by_tap ? channels : dn__min(lanes, channels - block)) * width;
-            float *packed = panel.weights + ((size_t)block * (by_tap ? 1 : taps) + low - block) * width + f;
+            size_t tap_stride = (size_t)(is_tap_major ? channels : dn__min(lanes, channels - block)) * width;
+            float *packed = panel.weights + ((size_t)block * (is_tap_major ? 1 : taps) + low - block) * width + f;
             int64_t at = dn__weight_index(op, first + f, low - start, 0) - origin;
             for (int tap = 0; tap < taps; tap++, at += tap_direction) {
                 if (unpacked)
@@ -6249,7 +6255,7 @@ static float dn__fused_slope(const dn__op *op)
 
 /* The rest of a convolution's epilogue, on pixels that a kernel has just written: an activation that it could not fuse,
  * the residual add, and the activation after that. */
-static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int y, int x,
+static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int block, int y, int x,
                               int pixels)
 {
     size_t skip = (size_t)x * cpu->lanes;
@@ -6257,7 +6263,7 @@ static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__re
     if (dn__negative_slope(op->activation) < 0) /* not linear, ReLU or leaky, which the kernels fuse */
         cpu->kernels->activate(out, out, pixels, op->activation);
     if (op->src[1].c)
-        cpu->kernels->add(out, out, dn__row(&r->other, block, y) + skip, pixels, /* alpha */ 1, /* beta */ 1);
+        cpu->kernels->add(out, out, dn__row(&r->in2, block, y) + skip, pixels, /* alpha */ 1, /* beta */ 1);
     cpu->kernels->activate(out, out, pixels, op->conv.residual_activation);
 }
 
@@ -6271,7 +6277,7 @@ static dn__work_estimate dn__depthwise_estimate(const dn__cpu *cpu, const dn__op
 }
 
 /* A direct depthwise convolution, one block of channels at a time. */
-static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     dn__panel panel = dn__panel_at(cpu, op, r->first_block);
     dn__window_args args = dn__window_args_of(op, r, r->first_block);
@@ -6332,7 +6338,7 @@ static dn__window_span dn__window_span_at(const dn__window *window, int first, i
 
 /* Computes a rectangle of one panel's output, without the taps in the padding. It goes row by row, or if it is too
  * narrow for a register tile, under 4 pixels, column by column. */
-static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
+static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, const dn__panel *panel,
                                  int block, dn__window_span y, dn__window_span x)
 {
     const size_t lanes = (size_t)cpu->lanes, tap_floats = lanes * panel->vectors * op->src[0].c;
@@ -6366,7 +6372,7 @@ static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn_
 
 /* Direct convolution of a planar (NCHW) input. For one panel of filters after another, it computes the region's rows
  * in rectangles of outputs whose windows have the same taps inside the input: the interior, and those at the edges. */
-static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
     dn__window_span y, x;
@@ -6412,13 +6418,13 @@ static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (
 static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
-    int units = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
-    size_t depth = (size_t)units * cpu->lanes;
+    int slice_vectors = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
+    size_t depth = (size_t)slice_vectors * cpu->lanes;
     size_t fitting = cpu->cache_floats * 3 / 8 / depth;
     int max_pixels = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
     dn__work_estimate estimate;
     estimate.min_parts = dn__ceil_div(pixels, max_pixels);
-    estimate.units = pixels;
+    estimate.spatial_units = pixels;
     estimate.block_multiple = dn__panel_vectors(cpu, op);
     estimate.scratch = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 1);
     estimate.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
@@ -6430,8 +6436,8 @@ static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op,
 
 /* Points the GEMM at units [first, end) of K, for its pixels: in the input itself, or after im2col in the workspace. A
  * unit is one tap of one block of input channels. */
-static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
-                                   int first, int end, int first_pixel, dn__gemm_args *p)
+static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
+                                   const dn__panel *panel, int first, int end, int first_pixel, dn__gemm_args *p)
 {
     int taps = dn__taps(op), full_end = dn__clamp(panel->channels / cpu->lanes * taps, first, end);
     p->blocks = full_end - first;
@@ -6456,21 +6462,21 @@ static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const d
 /* Computes blocks [block, end) of the output, whose panels all read the same channels. For each slice of K it prepares
  * the input once, and multiplies every panel with it. The last slice applies the epilogue. K is sliced in units of one
  * tap of one input block. */
-static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int end)
+static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int block, int end)
 {
     int lanes = cpu->lanes, taps = dn__taps(op), pixels = (r->bottom - r->top) * op->dst.w;
     int first_pixel = dn__split_point(pixels, r->part, r->parts);
     dn__panel panel = dn__panel_at(cpu, op, block);
-    int units = dn__ceil_div(panel.channels, lanes) * taps;
-    int slices = dn__ceil_div(units, dn__k_slice_units(cpu));
+    int k_units = dn__ceil_div(panel.channels, lanes) * taps;
+    int slices = dn__ceil_div(k_units, dn__k_slice_units(cpu));
     size_t block_floats = lanes * dn__panel_depth(cpu, op), k_done = 0;
     dn__gemm_args p;
     memset(&p, 0, sizeof p);
     p.rows = dn__split_point(pixels, r->part + 1, r->parts) - first_pixel;
     p.out_stride = r->out.block_stride;
     for (int slice = 0; slice < slices; slice++) {
-        dn__gemm_prepare_input(cpu, op, r, &panel, dn__split_point(units, slice, slices),
-                               dn__split_point(units, slice + 1, slices), first_pixel, &p);
+        dn__gemm_prepare_input(cpu, op, r, &panel, dn__split_point(k_units, slice, slices),
+                               dn__split_point(k_units, slice + 1, slices), first_pixel, &p);
         size_t depth = (size_t)p.blocks * lanes + (size_t)p.partial_blocks * p.partial_lanes;
         p.accumulate = slice > 0;
         p.negative_slope = slice == slices - 1 ? dn__fused_slope(op) : 1;
@@ -6494,7 +6500,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__regi
 }
 
 /* Runs one GEMM for each group of filters in the region, or for each block if the groups do not fill whole blocks. */
-static void dn__gemm_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__gemm_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     int filters = op->dst.c / op->conv.groups, group_blocks = filters % cpu->lanes ? 1 : filters / cpu->lanes;
     for (int block = r->first_block, end; block < r->end_block; block = end) {
@@ -6533,14 +6539,14 @@ static dn__work_estimate dn__winograd_costs(const dn__cpu *cpu, const dn__op *op
     double filter_vectors = (double)op->src[0].c * dn__blocks(&op->dst); /* at each position */
     /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
     dn__work_estimate estimate;
-    estimate.units = dn__winograd_tile_count(op, m);
+    estimate.spatial_units = dn__winograd_tile_count(op, m);
     estimate.block_multiple = 2;
     estimate.keeps_input = 1;
     estimate.scratch = 0;
-    estimate.min_parts = dn__ceil_div(estimate.units, dn__winograd_tiles_per_part(cpu, op, m));
-    estimate.cycles = positions * estimate.units * (filter_vectors / 2 + 4 * dn__blocks(&op->dst));
+    estimate.min_parts = dn__ceil_div(estimate.spatial_units, dn__winograd_tiles_per_part(cpu, op, m));
+    estimate.cycles = positions * estimate.spatial_units * (filter_vectors / 2 + 4 * dn__blocks(&op->dst));
     estimate.weight_cycles = (m + 2) * (m + 2) * filter_vectors * 2.5 * cpu->lanes / 8;
-    estimate.input_cycles = positions * estimate.units * 5 * dn__blocks(&op->src[0]);
+    estimate.input_cycles = positions * estimate.spatial_units * 5 * dn__blocks(&op->src[0]);
     return estimate;
 }
 
@@ -6580,10 +6586,10 @@ typedef struct dn__winograd_part {
     int first_tile, tiles;                             /* counted row by row */
     int slice_blocks;                                  /* the input blocks whose filters are transformed at a time */
     size_t inputs_stride, filters_stride, sums_stride; /* from position to position */
-    size_t inputs;  /* the offset of the transformed inputs, [position][block][tile] */
-    size_t filters; /* of one row of the transformed filters' positions, [column][channel][2 vectors] */
-    size_t sums;    /* of their products, [position][2 vectors][tile] */
-    size_t end;     /* of the workspace */
+    size_t inputs_offset;  /* the offset of the transformed inputs, [position][block][tile] */
+    size_t filters_offset; /* of one row of the transformed filters' positions, [column][channel][2 vectors] */
+    size_t sums_offset;    /* of their products, [position][2 vectors][tile] */
+    size_t end;            /* of the workspace */
 } dn__winograd_part;
 
 /* Lays out the workspace for `tiles` Winograd tiles of m x m outputs and n x n inputs. It holds the input transform's
@@ -6599,13 +6605,13 @@ static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *o
     w.first_tile = first_tile;
     w.tiles = tiles;
     w.slice_blocks = 128 / cpu->lanes;
-    w.inputs_stride = dn__staggered(lanes * tiles * dn__blocks(&op->src[0]));
-    w.filters_stride = dn__staggered(lanes * 2 * lanes * w.slice_blocks);
-    w.sums_stride = dn__staggered(lanes * 2 * tiles);
-    w.inputs = dn__staggered(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
-    w.filters = w.inputs + n * n * w.inputs_stride;
-    w.sums = w.filters + (m + 2) * w.filters_stride;
-    w.end = w.sums + n * n * w.sums_stride;
+    w.inputs_stride = dn__pad_to_odd_lines(lanes * tiles * dn__blocks(&op->src[0]));
+    w.filters_stride = dn__pad_to_odd_lines(lanes * 2 * lanes * w.slice_blocks);
+    w.sums_stride = dn__pad_to_odd_lines(lanes * 2 * tiles);
+    w.inputs_offset = dn__pad_to_odd_lines(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
+    w.filters_offset = w.inputs_offset + n * n * w.inputs_stride;
+    w.sums_offset = w.filters_offset + (m + 2) * w.filters_stride;
+    w.end = w.sums_offset + n * n * w.sums_stride;
     return w;
 }
 
@@ -6615,12 +6621,12 @@ static dn__work_estimate dn__winograd_estimate(const dn__cpu *cpu, const dn__op 
     int m = dn__winograd_size(cpu, op);
     dn__work_estimate estimate = dn__winograd_costs(cpu, op, m);
     (void)rows; /* always all of them */
-    estimate.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(estimate.units, estimate.min_parts)).end;
+    estimate.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(estimate.spatial_units, estimate.min_parts)).end;
     return estimate;
 }
 
 /* The tiles from number `i` of the part to the end of their row, or the first `most` of them. */
-static dn__tile_row dn__winograd_row(const dn__op *op, const dn__winograd_part *w, int i, int most)
+static dn__tile_row dn__winograd_tile_row(const dn__op *op, const dn__winograd_part *w, int i, int most)
 {
     int across = dn__ceil_div(op->dst.w, w->m), tile = w->first_tile + i;
     dn__tile_row tiles = {w->m, w->stride, 0, NULL, 0, 0, tile / across * w->m, tile % across * w->m, NULL, 0};
@@ -6629,17 +6635,18 @@ static dn__tile_row dn__winograd_row(const dn__op *op, const dn__winograd_part *
 }
 
 /* The input transform, B^T d B, of all the part's tiles and channels. */
-static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd_part *w)
+static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
+                                const dn__winograd_part *w)
 {
     for (int block = 0; block < dn__blocks(&op->src[0]); block++)
         for (int i = 0; i < w->tiles;) {
-            dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
+            dn__tile_row tiles = dn__winograd_tile_row(op, w, i, DN__TILES_PER_CALL / w->stride);
             tiles.plane = dn__row(&r->in, block, 0);
             tiles.h = op->src[0].h;
             tiles.w = op->src[0].w;
             tiles.top = dn__tap_input(&op->y, tiles.top, 0);
             tiles.left = dn__tap_input(&op->x, tiles.left, 0);
-            tiles.positions = r->scratch + w->inputs + ((size_t)block * w->tiles + i) * cpu->lanes;
+            tiles.transformed = r->scratch + w->inputs_offset + ((size_t)block * w->tiles + i) * cpu->lanes;
             tiles.position_stride = w->inputs_stride;
             cpu->kernels->winograd_in(&tiles, r->scratch);
             i += tiles.count;
@@ -6650,7 +6657,7 @@ static void dn__winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__
  * for each position, which is an element of the transformed tile. A tile has m x m outputs and n x n positions, and
  * w's inputs, filters and sums are offsets in the workspace. At a stride of 2, the positions from m + 1 on along each
  * side use the middle tap alone, so they share one position's transformed filters. */
-static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn__winograd_part *w,
+static void dn__winograd_slice(const dn__cpu *cpu, const dn__task_region *r, const dn__winograd_part *w,
                                const dn__panel *panel, int first, int end)
 {
     int lanes = cpu->lanes, n = DN__TILE_SPAN(w->m, w->stride);
@@ -6677,11 +6684,11 @@ static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn
             for (int b = 0; b < p.blocks + p.partial_blocks; b++)
                 cpu->kernels->winograd_weights(w->m, w->stride, row, filters + b * block_floats * 9,
                                                (b < p.blocks ? lanes : p.partial_lanes) * p.vectors,
-                                               r->scratch + w->filters + b * block_floats, w->filters_stride);
+                                               r->scratch + w->filters_offset + b * block_floats, w->filters_stride);
         for (int column = 0; column < n; column++) {
-            p.in = r->scratch + w->inputs + (row * n + column) * w->inputs_stride + first * p.in_stride;
-            p.weights = r->scratch + w->filters + dn__min(column, w->m + 1) * w->filters_stride;
-            p.out = r->scratch + w->sums + (row * n + column) * w->sums_stride;
+            p.in = r->scratch + w->inputs_offset + (row * n + column) * w->inputs_stride + first * p.in_stride;
+            p.weights = r->scratch + w->filters_offset + dn__min(column, w->m + 1) * w->filters_stride;
+            p.out = r->scratch + w->sums_offset + (row * n + column) * w->sums_stride;
             cpu->kernels->gemm(&p);
         }
     }
@@ -6689,15 +6696,15 @@ static void dn__winograd_slice(const dn__cpu *cpu, const dn__region *r, const dn
 
 /* The output transform, A^T sums A, and the epilogue, for one block of channels. `vector` is that block's index in its
  * panel. */
-static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__winograd_part *w,
-                                 int block, int vector)
+static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
+                                 const dn__winograd_part *w, int block, int vector)
 {
     for (int i = 0; i < w->tiles;) {
-        dn__tile_row tiles = dn__winograd_row(op, w, i, w->tiles);
+        dn__tile_row tiles = dn__winograd_tile_row(op, w, i, w->tiles);
         tiles.plane = dn__row(&r->out, block, 0);
         tiles.h = op->dst.h;
         tiles.w = op->dst.w;
-        tiles.positions = r->scratch + w->sums + ((size_t)vector * w->tiles + i) * cpu->lanes;
+        tiles.transformed = r->scratch + w->sums_offset + ((size_t)vector * w->tiles + i) * cpu->lanes;
         tiles.position_stride = w->sums_stride;
         cpu->kernels->winograd_out(&tiles, (const float *)op->weights + (size_t)block * cpu->lanes,
                                    dn__fused_slope(op));
@@ -6709,7 +6716,7 @@ static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn_
 
 /* Winograd's F(m, 3) for one region. Transforms the part's inputs, unless this thread has just done so, and then
  * computes one panel of filters after another, summing over a slice of the input's blocks at a time. */
-static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     int m = dn__winograd_size(cpu, op), tiles = dn__winograd_tile_count(op, m), blocks = dn__blocks(&op->src[0]);
     int first_tile = dn__split_point(tiles, r->part, r->parts);
@@ -6740,7 +6747,7 @@ static dn__work_estimate dn__pool_estimate(const dn__cpu *cpu, const dn__op *op,
 }
 
 /* Max or average pooling of one region, a channel block at a time. */
-static void dn__pool_region(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__pool_region(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     for (int block = r->first_block; block < r->end_block; block++) {
         dn__window_args args = dn__window_args_of(op, r, block);
@@ -6762,7 +6769,7 @@ static dn__work_estimate dn__elementwise_estimate(const dn__cpu *cpu, const dn__
 
 /* Runs an activation, scale, add, multiply, upsampling or copy in which each block of the output's channels comes from
  * one block of each operand. Where an add's second operand has run out of channels, the first passes unscaled. */
-static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__kernels *k = cpu->kernels;
     int top = dn__part_row(r, /* end */ 0), bottom = dn__part_row(r, /* end */ 1);
@@ -6783,9 +6790,9 @@ static void dn__elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__
         if (op->kind == DN__OP_SCALE)
             k->repeat(out, in, (int)vectors, /* times */ 1, op->scale.factor);
         else if (op->kind == DN__OP_MULTIPLY)
-            k->multiply(out, in, dn__row(&r->other, block, broadcasts ? 0 : top), vectors, broadcasts);
+            k->multiply(out, in, dn__row(&r->in2, block, broadcasts ? 0 : top), vectors, broadcasts);
         else if (op->kind == DN__OP_ADD && block < dn__blocks(&op->src[1]))
-            k->add(out, in, dn__row(&r->other, block, top), vectors, op->add.alpha, op->add.beta);
+            k->add(out, in, dn__row(&r->in2, block, top), vectors, op->add.alpha, op->add.beta);
         else
             memcpy(out, in, vectors * cpu->lanes * sizeof(float));
         k->activate(out, out, vectors, op->activation);
@@ -6803,7 +6810,7 @@ static int dn__pad_supports(const dn__cpu *cpu, const dn__op *op)
 }
 
 /* Pads or crops one region, as an im2col of a single tap. */
-static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__pad_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     for (int block = r->first_block; block < r->end_block; block++) {
         dn__window_args args = dn__window_args_of(op, r, block);
@@ -6832,7 +6839,7 @@ static dn__work_estimate dn__shuffle_estimate(const dn__cpu *cpu, const dn__op *
 
 /* A gather or an unaligned copy of channels: fills each block of the output lane by lane, for as many pixels at a time
  * as stay in L1. The lanes that pad the last block repeat the last channel. */
-static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     enum { pixels_at_once = 64 };
     const size_t lanes = (size_t)cpu->lanes;
@@ -6895,18 +6902,18 @@ static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op
     dn__work_estimate estimate =
         dn__estimate_by_rows(op, rows, 30. * cpu->lanes * (op->weight_bytes ? dn__fan_in(op) : 1), /* scratch */ 0);
     if (dn__row_count(op)) {
-        estimate.units = dn__row_count(op);
+        estimate.spatial_units = dn__row_count(op);
         estimate.block_multiple = dn__blocks(&op->dst);
     }
     if (dn__is_strided(op->kind))
         estimate.cycles =
-            10. * estimate.units * (4 + op->strided.shape[op->strided.rank - 1] * (op->strided.inner > 0));
+            10. * estimate.spatial_units * (4 + op->strided.shape[op->strided.rank - 1] * (op->strided.inner_rank > 0));
     return estimate;
 }
 
 /* Computes one region by the op's scalar definition: a value at a time, or for a softmax, a normalisation of channels
  * and the strided ops, a set of values that belong together, which dn__op_row calls a row. */
-static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     if (dn__row_count(op)) {
         int end = dn__split_point(dn__row_count(op), r->part + 1, r->parts);
@@ -6932,19 +6939,19 @@ static const dn__algorithm dn__reference_algorithm = {
  * channels in "blocks", with one in each lane of a vector. Uses: CPU algorithms. */
 
 /* A 1-d slice of a view: some consecutive elements along one of its axes. */
-typedef struct dn__line {
+typedef struct dn__axis_slice {
     const dn__tensor *tensor;
     const dn__view *view;
     int n; /* the image */
     int axis;
     int count;
-} dn__line;
+} dn__axis_slice;
 
 /* A line of operand `index` of a strided op, or for DN__MAX_SRC of its result. */
-static dn__line dn__line_of(const dn__op *op, int index, int n, int axis, int count)
+static dn__axis_slice dn__axis_slice_of(const dn__op *op, int index, int n, int axis, int count)
 {
-    dn__line line = {index < DN__MAX_SRC ? &op->src[index] : &op->dst,
-                     index < DN__MAX_SRC ? &op->strided.src[index] : &op->strided.dst, n, axis, count};
+    dn__axis_slice line = {index < DN__MAX_SRC ? &op->src[index] : &op->dst,
+                           index < DN__MAX_SRC ? &op->strided.src[index] : &op->strided.dst, n, axis, count};
     return line;
 }
 
@@ -6959,7 +6966,7 @@ static void dn__copy_strided(float *to, ptrdiff_t to_step, const float *from, pt
 
 /* How many elements of a 1-d slice, from a position on, are a constant `step` of floats apart in memory. Along the
  * channels, such a run ends with the block at the latest; along the pixels, it gives the slice's whole length. */
-static int dn__constant_stride_run(const dn__line *line, dn__cursor at, ptrdiff_t *step)
+static int dn__constant_stride_run(const dn__axis_slice *line, dn__cursor at, ptrdiff_t *step)
 {
     int lanes = 1 << line->tensor->block_shift;
     *step = line->view->steps[line->axis];
@@ -6970,9 +6977,10 @@ static int dn__constant_stride_run(const dn__line *line, dn__cursor at, ptrdiff_
 }
 
 /* Gathers the 1-d slice that starts at a position into a buffer, whose floats are `stride` apart. */
-static void dn__pack_line(const dn__line *line, dn__cursor at, float *buffer, ptrdiff_t stride)
+static void dn__pack_line(const dn__axis_slice *line, dn__cursor at, float *buffer, ptrdiff_t stride)
 {
-    for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
+    for (int done = 0, count; done < line->count;
+         done += count, at = dn__moved_cursor(at, line->view, line->axis, count)) {
         ptrdiff_t step;
         count = dn__min(dn__constant_stride_run(line, at, &step), line->count - done);
         const float *from = (const float *)line->tensor->data + dn__offset(line->tensor, line->n, at.channel, at.pixel);
@@ -6982,16 +6990,17 @@ static void dn__pack_line(const dn__line *line, dn__cursor at, float *buffer, pt
 
 /* Scatters a buffer, whose floats are `stride` apart, into the 1-d slice that starts at a position. Wherever it writes
  * the last channel, it zeroes the channels that pad the last block. */
-static void dn__unpack_line(const dn__line *line, dn__cursor at, const float *buffer, ptrdiff_t stride)
+static void dn__unpack_line(const dn__axis_slice *line, dn__cursor at, const float *buffer, ptrdiff_t stride)
 {
     const dn__tensor *t = line->tensor;
     int padding_channels = -t->c & ((1 << t->block_shift) - 1);
-    for (int done = 0, count; done < line->count; done += count, at = dn__moved(at, line->view, line->axis, count)) {
+    for (int done = 0, count; done < line->count;
+         done += count, at = dn__moved_cursor(at, line->view, line->axis, count)) {
         ptrdiff_t step;
         count = dn__min(dn__constant_stride_run(line, at, &step), line->count - done);
         float *to = (float *)t->data + dn__offset(t, line->n, at.channel, at.pixel);
         dn__copy_strided(to, step, buffer + done * stride, stride, count);
-        if (padding_channels && dn__moved(at, line->view, line->axis, count - 1).channel == t->c - 1)
+        if (padding_channels && dn__moved_cursor(at, line->view, line->axis, count - 1).channel == t->c - 1)
             /* A run along the pixels lies wholly in the last channel, but a run along the channels only ends there. */
             for (int i = at.channel == t->c - 1 ? 0 : count - 1; i < count; i++)
                 memset(to + i * step + 1, 0, padding_channels * sizeof(float));
@@ -6999,7 +7008,7 @@ static void dn__unpack_line(const dn__line *line, dn__cursor at, const float *bu
 }
 
 /* Whether a line's elements are neighbours in memory. */
-static int dn__is_dense_line(const dn__line *line)
+static int dn__is_dense_line(const dn__axis_slice *line)
 {
     return line->view->steps[line->axis] == 1 &&
            (line->view->channel_axes >> line->axis & 1 || line->tensor->pixel_stride == 1);
@@ -7007,12 +7016,12 @@ static int dn__is_dense_line(const dn__line *line)
 
 /* Copies a matrix from a view into a buffer of [row][column], whose rows are `stride` floats apart, or if it `unpacks`,
  * back. It goes line by line along whichever of the two axes is dense in the tensor. */
-static void dn__transfer_matrix(dn__line rows, dn__line columns, dn__cursor at, float *buffer, ptrdiff_t stride,
-                                int unpacks)
+static void dn__transfer_matrix(dn__axis_slice rows, dn__axis_slice columns, dn__cursor at, float *buffer,
+                                ptrdiff_t stride, int unpacks)
 {
     int by_columns = dn__is_dense_line(&rows) && rows.count >= 4;
-    const dn__line *line = by_columns ? &rows : &columns, *across = by_columns ? &columns : &rows;
-    for (int i = 0; i < across->count; i++, at = dn__moved(at, across->view, across->axis, 1)) {
+    const dn__axis_slice *line = by_columns ? &rows : &columns, *across = by_columns ? &columns : &rows;
+    for (int i = 0; i < across->count; i++, at = dn__moved_cursor(at, across->view, across->axis, 1)) {
         float *start = buffer + i * (by_columns ? 1 : stride);
         if (unpacks)
             dn__unpack_line(line, at, start, by_columns ? stride : 1);
@@ -7028,8 +7037,8 @@ static void dn__pack_matrix(const dn__op *op, int operand, int n, const dn__curs
 {
     if (columns < stride)
         memset(buffer, 0, sizeof(float) * rows * stride);
-    dn__transfer_matrix(dn__line_of(op, operand, n, row_axis, rows), dn__line_of(op, operand, n, column_axis, columns),
-                        at->src[operand], buffer, stride, 0);
+    dn__transfer_matrix(dn__axis_slice_of(op, operand, n, row_axis, rows),
+                        dn__axis_slice_of(op, operand, n, column_axis, columns), at->src[operand], buffer, stride, 0);
 }
 
 /* Unpacks a matrix of the result from [vector][row][lane], with the columns in the lanes, as the kernels give it. */
@@ -7037,9 +7046,9 @@ static void dn__unpack_vectors(const dn__cpu *cpu, const dn__op *op, int n, dn__
                                int column_axis, int columns, float *buffer)
 {
     for (int first = 0; first < columns; first += cpu->lanes, buffer += (size_t)rows * cpu->lanes)
-        dn__transfer_matrix(dn__line_of(op, DN__MAX_SRC, n, row_axis, rows),
-                            dn__line_of(op, DN__MAX_SRC, n, column_axis, dn__min(cpu->lanes, columns - first)),
-                            dn__moved(at, &op->strided.dst, column_axis, first), buffer, cpu->lanes, 1);
+        dn__transfer_matrix(dn__axis_slice_of(op, DN__MAX_SRC, n, row_axis, rows),
+                            dn__axis_slice_of(op, DN__MAX_SRC, n, column_axis, dn__min(cpu->lanes, columns - first)),
+                            dn__moved_cursor(at, &op->strided.dst, column_axis, first), buffer, cpu->lanes, 1);
 }
 
 /* The estimate for an op that is cut into so many units of work, and never by its output's channels. */
@@ -7069,7 +7078,7 @@ static int dn__line_axis(const dn__op *op)
 {
     const dn__strided_params *p = &op->strided;
     int best = -1;
-    for (int axis = p->rank - p->inner - 1; axis >= 0 && (best < 0 || p->shape[best] < 2 * DN__MAX_LANES); axis--)
+    for (int axis = p->rank - p->inner_rank - 1; axis >= 0 && (best < 0 || p->shape[best] < 2 * DN__MAX_LANES); axis--)
         if ((op->kind == DN__OP_ELEMENTWISE || (!p->src[1].steps[axis] && !p->src[2].steps[axis])) &&
             (best < 0 || p->shape[axis] > p->shape[best]))
             best = axis;
@@ -7095,7 +7104,7 @@ static dn__work_estimate dn__strided_elementwise_estimate(const dn__cpu *cpu, co
 /* Computes `line->count` values of one line of a gather's result, into the first of the buffers: the weighted sum of
  * the source's lines that its indices pick. A tap is one index with its weight. The source is src[0], the indices are
  * src[1], and the optional weights src[2]. */
-static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
+static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__axis_slice *line, const dn__cursors *at,
                              float *buffers)
 {
     const dn__strided_params *p = &op->strided;
@@ -7103,7 +7112,7 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
         int index = dn__gather_index(dn__operand(op, line->n, at, /* operand */ 1, tap, 0), p->shape[p->rank - 1]);
         float weight = op->src[2].c ? dn__operand(op, line->n, at, 2, tap, 0) : 1, *picked = buffers + DN__LINE_FLOATS;
         int vectors = dn__ceil_div(line->count, cpu->lanes);
-        dn__pack_line(line, dn__moved(at->src[0], line->view, p->rank - 1, index), picked, 1);
+        dn__pack_line(line, dn__moved_cursor(at->src[0], line->view, p->rank - 1, index), picked, 1);
         if (tap)
             cpu->kernels->add(buffers, buffers, picked, vectors, /* alpha */ 1, /* beta */ weight);
         else
@@ -7114,7 +7123,7 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
 /* Computes `line->count` values of one line of a grid sample's result, into the first of the buffers: the bilinear
  * interpolation of the source's lines at the four pixels around the sample's position. That position is the same all
  * along the line, which usually runs through the channels. */
-static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__line *line, const dn__cursors *at,
+static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__axis_slice *line, const dn__cursors *at,
                              float *buffers)
 {
     const dn__strided_params *p = &op->strided;
@@ -7129,7 +7138,8 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
         if (row < 0 || row >= rows || column < 0 || column >= columns)
             continue;
         dn__pack_line(line,
-                      dn__moved(dn__moved(at->src[0], line->view, p->rank - 2, row), line->view, p->rank - 1, column),
+                      dn__moved_cursor(dn__moved_cursor(at->src[0], line->view, p->rank - 2, row), line->view,
+                                       p->rank - 1, column),
                       picked, 1);
         cpu->kernels->add(buffers, buffers, picked, vectors, 1,
                           (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)));
@@ -7138,32 +7148,33 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__lin
 
 /* Runs one task of an elementwise op, a gather or a grid sample, up to DN__LINE_FLOATS values of a line at a time:
  * packs their operands, computes them in the first buffer, and unpacks that. */
-static void dn__strided_elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__strided_elementwise_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
-    dn__strided_params others = op->strided; /* its loops without the lines' axis */
-    int axis = dn__line_axis(op), length = others.shape[axis], lines = dn__row_count(op) / length;
-    int units = lines * dn__ceil_div(length, DN__LINE_FLOATS), end = dn__split_point(units, r->part + 1, r->parts);
+    dn__strided_params outer_loops = op->strided; /* its loops without the lines' axis */
+    int axis = dn__line_axis(op), length = outer_loops.shape[axis], lines = dn__row_count(op) / length;
+    int pieces = lines * dn__ceil_div(length, DN__LINE_FLOATS), end = dn__split_point(pieces, r->part + 1, r->parts);
     float *a = r->scratch, *b = a + DN__LINE_FLOATS, *c = b + DN__LINE_FLOATS;
-    others.shape[axis] = 1;
+    outer_loops.shape[axis] = 1;
     memset(a, 0, sizeof(float) * DN__MAX_SRC * DN__LINE_FLOATS);
-    for (int unit = dn__split_point(units, r->part, r->parts); unit < end; unit++) {
-        int first = unit / lines * DN__LINE_FLOATS, count = dn__min(DN__LINE_FLOATS, length - first);
-        dn__cursors at = dn__cursors_at(&others, others.rank - others.inner, unit % lines);
-        dn__move_all(&at, &others, axis, first);
-        dn__line line = dn__line_of(op, 0, r->n, axis, count);
+    for (int piece = dn__split_point(pieces, r->part, r->parts); piece < end; piece++) {
+        int first = piece / lines * DN__LINE_FLOATS, count = dn__min(DN__LINE_FLOATS, length - first);
+        dn__cursors at = dn__cursors_at(&outer_loops, outer_loops.rank - outer_loops.inner_rank, piece % lines);
+        dn__advance_cursors(&at, &outer_loops, axis, first);
+        dn__axis_slice line = dn__axis_slice_of(op, 0, r->n, axis, count);
         if (op->kind == DN__OP_GATHER) {
             dn__gather_lines(cpu, op, &line, &at, a);
         } else if (op->kind == DN__OP_GRID_SAMPLE) {
             dn__sample_lines(cpu, op, &line, &at, a);
         } else {
             for (int i = 0; i < DN__MAX_SRC && op->src[i].c; i++) {
-                line = dn__line_of(op, i, r->n, axis, count);
+                line = dn__axis_slice_of(op, i, r->n, axis, count);
                 dn__pack_line(&line, at.src[i], a + (size_t)i * DN__LINE_FLOATS, 1);
             }
-            cpu->kernels->map(a, b, c, dn__ceil_div(count, cpu->lanes), others.function, others.scale);
+            cpu->kernels->apply_function(a, b, c, dn__ceil_div(count, cpu->lanes), outer_loops.function,
+                                         outer_loops.scale);
             cpu->kernels->activate(a, a, dn__ceil_div(count, cpu->lanes), op->activation);
         }
-        line = dn__line_of(op, DN__MAX_SRC, r->n, axis, count);
+        line = dn__axis_slice_of(op, DN__MAX_SRC, r->n, axis, count);
         dn__unpack_line(&line, at.dst, a, 1);
     }
 }
@@ -7198,16 +7209,16 @@ static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *
 
 /* Runs one task of a softmax along the last axis. A unit of work is as many rows as a vector has lanes, which are
  * packed as [value][lane], computed in place, and unpacked. */
-static void dn__softmax_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__softmax_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__strided_params *p = &op->strided;
     int axis = p->rank - 1, length = p->shape[axis], rows = p->shape[axis - 1],
         vectors = dn__ceil_div(rows, cpu->lanes);
-    int units = dn__softmax_estimate(cpu, op, 0).units, end = dn__split_point(units, r->part + 1, r->parts);
+    int units = dn__softmax_estimate(cpu, op, 0).spatial_units, end = dn__split_point(units, r->part + 1, r->parts);
     for (int unit = dn__split_point(units, r->part, r->parts); unit < end; unit++) {
         int first = unit % vectors * cpu->lanes, count = dn__min(cpu->lanes, rows - first);
         dn__cursors at = dn__cursors_at(p, axis - 1, unit / vectors);
-        dn__move_all(&at, p, axis - 1, first);
+        dn__advance_cursors(&at, p, axis - 1, first);
         dn__pack_matrix(op, 0, r->n, &at, axis, length, axis - 1, count, r->scratch, cpu->lanes);
         cpu->kernels->softmax(r->scratch, cpu->lanes, r->scratch, length, p->scale);
         dn__unpack_vectors(cpu, op, r->n, at.dst, axis, length, axis - 1, count, r->scratch);
@@ -7270,12 +7281,12 @@ static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *o
 
 /* Multiplies a packed strip of the left matrix's rows with one packed panel of the right one's columns after another.
  * m, n and k are the indices of the GEMM's axes, and the units count [matrix][strip][panel]. */
-static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__strided_params *p = &op->strided;
     const int m = p->rank - 3, n = m + 1, k = m + 2, depth = p->shape[k], width = 2 * cpu->lanes;
     int strip_rows = dn__matmul_strip_rows(cpu, p), strips = dn__ceil_div(p->shape[m], strip_rows);
-    int panels = dn__ceil_div(p->shape[n], width), units = dn__matmul_estimate(cpu, op, 0).units;
+    int panels = dn__ceil_div(p->shape[n], width), units = dn__matmul_estimate(cpu, op, 0).spatial_units;
     int begin = dn__split_point(units, r->part, r->parts), end = dn__split_point(units, r->part + 1, r->parts);
     float *panel = r->scratch, *products = panel + (size_t)depth * width,
           *strip = products + (size_t)strip_rows * width;
@@ -7283,8 +7294,8 @@ static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__regio
         int first_row = unit / panels % strips * strip_rows, rows = dn__min(strip_rows, p->shape[m] - first_row);
         int first_column = unit % panels * width, columns = dn__min(width, p->shape[n] - first_column);
         dn__cursors at = dn__cursors_at(p, m, unit / panels / strips);
-        dn__move_all(&at, p, m, first_row);
-        dn__move_all(&at, p, n, first_column);
+        dn__advance_cursors(&at, p, m, first_row);
+        dn__advance_cursors(&at, p, n, first_column);
         if (unit == begin || !first_column)
             dn__pack_matrix(op, 0, r->n, &at, k, depth, m, rows, strip, rows);
         dn__pack_matrix(op, 1, r->n, &at, k, depth, n, columns, panel, width);
@@ -7319,30 +7330,31 @@ static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op
 /* Attention with a query in each lane. The keys and values of a head are packed once; a panel of queries, which is two
  * vectors of them and one unit of work, then goes through scores = K Q^T, their softmax and V^T weights, without the
  * scores leaving the cache. A query or a key has `depth` channels, and a value has `columns`. */
-static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__attention_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__strided_params *p = &op->strided;
-    const int query = p->rank - 4, column = query + 1, key = query + 2, d = query + 3, width = 2 * cpu->lanes;
-    const int columns = p->shape[column], keys = p->shape[key], depth = p->shape[d];
-    int panels = dn__ceil_div(p->shape[query], width), units = dn__attention_estimate(cpu, op, 0).units;
+    const int query_axis = p->rank - 4, column_axis = query_axis + 1, key_axis = query_axis + 2,
+              depth_axis = query_axis + 3, width = 2 * cpu->lanes;
+    const int columns = p->shape[column_axis], keys = p->shape[key_axis], depth = p->shape[depth_axis];
+    int panels = dn__ceil_div(p->shape[query_axis], width), units = dn__attention_estimate(cpu, op, 0).spatial_units;
     int begin = dn__split_point(units, r->part, r->parts), end = dn__split_point(units, r->part + 1, r->parts);
     float *queries = r->scratch, *scores = queries + (size_t)depth * width, *weights = scores + (size_t)keys * width;
     float *results = weights + (size_t)keys * width, *packed_keys = results + (size_t)columns * width;
     float *packed_values = packed_keys + (size_t)depth * keys;
     for (int unit = begin; unit < end; unit++) {
-        int first = unit % panels * width, count = dn__min(width, p->shape[query] - first);
-        dn__cursors at = dn__cursors_at(p, query, unit / panels);
-        dn__move_all(&at, p, query, first);
+        int first = unit % panels * width, count = dn__min(width, p->shape[query_axis] - first);
+        dn__cursors at = dn__cursors_at(p, query_axis, unit / panels);
+        dn__advance_cursors(&at, p, query_axis, first);
         if (unit == begin || !first) {
-            dn__pack_matrix(op, 1, r->n, &at, d, depth, key, keys, packed_keys, keys);
-            dn__pack_matrix(op, 2, r->n, &at, key, keys, column, columns, packed_values, columns);
+            dn__pack_matrix(op, 1, r->n, &at, depth_axis, depth, key_axis, keys, packed_keys, keys);
+            dn__pack_matrix(op, 2, r->n, &at, key_axis, keys, column_axis, columns, packed_values, columns);
         }
-        dn__pack_matrix(op, 0, r->n, &at, d, depth, query, count, queries, width);
+        dn__pack_matrix(op, 0, r->n, &at, depth_axis, depth, query_axis, count, queries, width);
         dn__multiply_panel(cpu, scores, packed_keys, keys, queries, depth);
         for (size_t v = 0; v < 2; v++)
             cpu->kernels->softmax(weights + v * cpu->lanes, width, scores + v * keys * cpu->lanes, keys, p->scale);
         dn__multiply_panel(cpu, results, packed_values, columns, weights, keys);
-        dn__unpack_vectors(cpu, op, r->n, at.dst, column, columns, query, count, results);
+        dn__unpack_vectors(cpu, op, r->n, at.dst, column_axis, columns, query_axis, count, results);
     }
 }
 
@@ -7385,7 +7397,7 @@ typedef enum dn__staging {
 /* Some vectors of floats, or of a table's own type. */
 typedef struct dn__vectors {
     char *data;
-    size_t step; /* from one to the next, in bytes */
+    size_t stride_bytes; /* from one to the next, in bytes */
     dn__quantization quantization;
     int is_staged; /* they are written in the table's dn__staging */
 } dn__vectors;
@@ -7416,9 +7428,9 @@ static inline int32_t dn__quad_at(const char *at)
  * channel adds at most 9 x 128 x 127, so a slice may have up to 229 channels. The slices' results add up in 32 bits. */
 #define DN__INT_TILE 4
 #define DN__INT_SPAN(stride) DN__TILE_SPAN(DN__INT_TILE, stride)
-#define DN__INT_FILTERS 6 /* the positions along a side whose transformed filters differ */
-#define DN__INT_GROUP 16  /* the channels in a vector of 16-bit values */
-#define DN__INT_SLICE 128 /* channels */
+#define DN__INT_FILTER_POSITIONS 6 /* the positions along a side whose transformed filters differ */
+#define DN__INT_GROUP_CHANNELS 16  /* the channels in a vector of 16-bit values */
+#define DN__INT_SLICE 128          /* channels */
 /* Of one position of a slice's transformed filters: 16 filters of 2 bytes for each channel, and a line of padding. */
 #define DN__INT_FILTER_BYTES (DN__INT_SLICE * 32 + 64)
 
@@ -7529,7 +7541,7 @@ static dn__vectors dn__vectors_at(const dn__tensor *t, const dn__row_view *rows,
 static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *out, const dn__vectors *in, int count)
 {
     if (in->quantization.type == out->quantization.type) {
-        kernels->copy(out, in->data, in->step, count);
+        kernels->copy(out, in->data, in->stride_bytes, count);
         return;
     }
     const dn__vectors no_residual = {NULL, 0, in->quantization, 0};
@@ -7605,8 +7617,8 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
     for (int tap = 0; tap < taps; tap++) {
         size_t step = (size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps;
         for (int first = 0; first < channels; first += step_channels, step++) {
-            const size_t rest = step & (multiple - 1);
-            char *packed = lane + ((step - rest) * vectors + rest) * step_bytes;
+            const size_t step_remainder = step & (multiple - 1);
+            char *packed = lane + ((step - step_remainder) * vectors + step_remainder) * step_bytes;
             const float *weight = weights + (size_t)first * taps + tap;
             for (int c = 0; c < dn__min(step_channels, channels - first); c++, weight += taps) {
                 if (input->type == DN__BF16) {
@@ -7664,14 +7676,15 @@ static int dn__int_positions(const dn__op *op) { return DN__INT_SPAN(op->x.strid
 /* The cycles for one tile of Winograd on integers: of the GEMMs, the output transform and the epilogue. */
 static double dn__int_tile_cycles(const dn__op *op, int blocks)
 {
-    const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP), slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
+    const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS),
+              slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
     return (double)dn__round_up(blocks, 2) * (dn__int_positions(op) * (5 * groups + 3 * slices) + 50);
 }
 
 /* The cycles for staging and transforming the input of one tile of Winograd on integers. */
 static double dn__int_input_cycles(const dn__op *op)
 {
-    return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP);
+    return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS);
 }
 
 /* Whether a convolution is likely to be faster in bf16 or int8 than in fp32, by the cycles for one pixel of the output.
@@ -7767,12 +7780,12 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
     const double row_bytes = (double)one_row.chunks * (double)one_row.chunk_stride / one_row.rows;
     const double cache_bytes = (double)cpu->cache_floats * sizeof(float);
     const double room = cache_bytes * (weight_bytes > cache_bytes ? 5 : 3) / 8;
-    const int most = (int)fmin(fmax(room / row_bytes - dn__phase_reach(&op->y), 1), rows);
+    const int max_rows = (int)fmin(fmax(room / row_bytes - dn__phase_reach(&op->y), 1), rows);
     dn__work_estimate estimate;
-    estimate.units = rows;
-    estimate.min_parts = dn__ceil_div(rows, most);
+    estimate.spatial_units = rows;
+    estimate.min_parts = dn__ceil_div(rows, max_rows);
     estimate.block_multiple = 2;
-    const size_t staged_bytes = one_row.chunks * dn__staged_layout_of(op, &conv, most).chunk_stride;
+    const size_t staged_bytes = one_row.chunks * dn__staged_layout_of(op, &conv, max_rows).chunk_stride;
     /* `dot` reads up to 31 rows past the last. */
     estimate.scratch = DN__SUMS_FLOATS + (staged_bytes + 32 * DN__CHUNK_BYTES) / sizeof(float);
     estimate.cycles = pixels * dn__dot_cycles(op, &conv, blocks);
@@ -7791,14 +7804,15 @@ static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int col
 {
     const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->vector_bytes;
     dn__vectors to = {NULL, /* step */ DN__CHUNK_BYTES, op->conv.input, /* is_staged */ 1};
-    for (int block = 0, taken; block < blocks && first < end; block += taken, from.data += taken * block_stride) {
+    for (int block = 0, blocks_copied; block < blocks && first < end;
+         block += blocks_copied, from.data += blocks_copied * block_stride) {
         const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
-        const int fills =
+        const int fills_chunk =
             from.quantization.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
-        to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES + first * to.step;
-        taken = fills ? per_chunk : 1;
-        if (fills)
-            conv->kernels->fill_chunks(&to, from.data, from.step, block_stride, end - first);
+        to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES + first * to.stride_bytes;
+        blocks_copied = fills_chunk ? per_chunk : 1;
+        if (fills_chunk)
+            conv->kernels->fill_chunks(&to, from.data, from.stride_bytes, block_stride, end - first);
         else
             dn__move_vectors(conv->kernels, &to, &from, end - first);
     }
@@ -7812,8 +7826,8 @@ static int dn__is_same_size_pointwise(const dn__op *op)
 
 /* Stages `pixels` pixels of row y of the input, a stride apart from x on, for the window's column `column`. Those in
  * the padding get the zero point. For a 1x1 convolution without stride or padding they may span several rows. */
-static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__region *r, int y, int x, int column,
-                             int pixels, char *staged, size_t chunk_stride)
+static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const dn__task_region *r, int y, int x,
+                             int column, int pixels, char *staged, size_t chunk_stride)
 {
     const dn__tensor *in = &op->src[0];
     int first = dn__clamp(dn__ceil_div(-x, op->x.stride), 0, pixels);
@@ -7828,14 +7842,14 @@ static void dn__stage_column(const dn__op *op, const dn__low_conv *conv, const d
     if (first == end)
         return;
     dn__vectors from = dn__vectors_at(in, &r->in, 0, y, x + first * op->x.stride);
-    from.step *= op->x.stride;
+    from.stride_bytes *= op->x.stride;
     dn__stage_pixels(op, conv, column, from, r->in.block_stride * sizeof(float), first, end, staged, chunk_stride);
 }
 
 /* Copies into `staged`, rounded and padded, the input that `rows` rows of the output read, from row `top` on. A phase
  * is the input's rows or columns with one remainder modulo the stride, which are stored together. */
 static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn__staged_layout *layout,
-                            const dn__region *r, int top, int rows, char *staged)
+                            const dn__task_region *r, int top, int rows, char *staged)
 {
     const size_t chunk_stride = layout->chunk_stride;
     if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
@@ -7862,14 +7876,14 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
 /* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. The
  * kernel `convert` does all that in one pass, unless it lacks the activation, or a second activation follows the
  * residual add. The values then go through the fp32 activation kernel as floats, in place of their sums. */
-static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
+static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__task_region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
     const dn__vectors floats = {(char *)sums, cpu->lanes * sizeof(float),
                                 dn__quantization_to(DN__F32, /* scale */ 1, /* zero_point */ 0), /* is_staged */ 0};
     const dn__vectors none = {NULL, 0, floats.quantization, 0},
                       out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
-    const dn__vectors residual = dn__vectors_at(&op->src[1], &r->other, block, top, pixel);
+    const dn__vectors residual = dn__vectors_at(&op->src[1], &r->in2, block, top, pixel);
     const float *scales = (const float *)op->weights + (size_t)block * cpu->lanes;
     const float *biases = scales + conv->filters;
     dn__convert_args args = {/* in */ floats, /* residual */ none, /* out */ floats, count, scales,
@@ -7893,26 +7907,26 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
 
 /* The epilogue for one call of `dot`, whose rows are the staged pixels from `first` on, `width` to a row of the output.
  * The pixels beyond the output's width are dropped. If there are none, one call covers several rows. */
-static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
+static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__task_region *r,
                              const dn__dot_args *p, int block, int top, int first, int width)
 {
     for (int done = 0, count; done < p->rows; done += count) {
         const int y = top + (first + done) / width, x = (first + done) % width;
-        int kept = p->rows;
+        int inside_output = p->rows;
         count = p->rows;
         if (width > op->dst.w) {
             count = dn__min(width - x, p->rows - done);
-            kept = dn__min(op->dst.w - x, count);
+            inside_output = dn__min(op->dst.w - x, count);
         }
-        for (int v = 0; v < p->vectors && kept > 0; v++)
+        for (int v = 0; v < p->vectors && inside_output > 0; v++)
             dn__low_epilogue(cpu, op, conv, r, p->sums + ((size_t)v * DN__DOT_ROWS + done) * cpu->lanes, block + v, y,
-                             x, kept);
+                             x, inside_output);
     }
 }
 
 /* Runs one task of a convolution as a GEMM. It stages the input, unless this thread has just done so, and multiplies it
  * by one panel of weights after another. K is cut into runs: one for each tap, or with im2col for each row of taps. */
-static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const int top = dn__part_row(r, /* end */ 0), rows = dn__part_row(r, /* end */ 1) - top;
@@ -7960,17 +7974,17 @@ static const dn__algorithm dn__low_conv_algorithm = {
  * repay the filters' transform. */
 static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op *op)
 {
-    const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP);
+    const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS);
     const size_t tile_floats = (size_t)dn__int_positions(op) * (groups + 3) * cpu->lanes;
-    const int most = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
+    const int max_tiles = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
     /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
     const int tiles = dn__winograd_tile_count(op, DN__INT_TILE);
     dn__work_estimate estimate = {/* units */ tiles,  0, /* block_multiple */ 2, 0, 0, 0, 0,
                                   /* keeps_input */ 1};
-    estimate.min_parts = dn__ceil_div(estimate.units, most);
-    estimate.cycles = estimate.units * dn__int_tile_cycles(op, blocks);
+    estimate.min_parts = dn__ceil_div(estimate.spatial_units, max_tiles);
+    estimate.cycles = estimate.spatial_units * dn__int_tile_cycles(op, blocks);
     estimate.weight_cycles = 400. * groups * blocks;
-    estimate.input_cycles = estimate.units * dn__int_input_cycles(op);
+    estimate.input_cycles = estimate.spatial_units * dn__int_input_cycles(op);
     return estimate;
 }
 
@@ -7992,10 +8006,11 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
 #define DN__STAGED_CHUNK_BYTES (DN__MAX_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
 
 /* Lays out the workspace for so many tiles: the staged input of one call of winograd_in, the transformed inputs, the
- * transformed filters, at `sums` the GEMMs' products, and after those the output transform's results. */
+ * transformed filters, at `sums_offset` the GEMMs' products, and after those the output transform's results. */
 static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
 {
-    const size_t positions = (size_t)dn__int_positions(op), vector_each = dn__round_up(tiles, 2) * cpu->lanes;
+    const size_t positions = (size_t)dn__int_positions(op),
+                 vector_per_tile_floats = dn__round_up(tiles, 2) * cpu->lanes;
     const int slice_blocks = DN__INT_SLICE / cpu->lanes; /* the input blocks whose filters are transformed at a time */
     dn__winograd_part w = {/* m */ DN__INT_TILE,
                            op->x.stride,
@@ -8009,13 +8024,13 @@ static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__o
                            0,
                            0,
                            0};
-    w.inputs_stride = dn__staggered(vector_each * dn__ceil_div(op->src[0].c, DN__INT_GROUP));
+    w.inputs_stride = dn__pad_to_odd_lines(vector_per_tile_floats * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS));
     w.filters_stride = DN__INT_FILTER_BYTES / sizeof(float);
-    w.sums_stride = 2 * vector_each;
-    w.inputs = (size_t)dn__ceil_div(2 * op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
-    w.filters = w.inputs + positions * w.inputs_stride;
-    w.sums = w.filters + DN__INT_FILTERS * w.filters_stride;
-    w.end = w.sums + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
+    w.sums_stride = 2 * vector_per_tile_floats;
+    w.inputs_offset = (size_t)dn__ceil_div(2 * op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
+    w.filters_offset = w.inputs_offset + positions * w.inputs_stride;
+    w.sums_offset = w.filters_offset + DN__INT_FILTER_POSITIONS * w.filters_stride;
+    w.end = w.sums_offset + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
     return w;
 }
 
@@ -8023,28 +8038,29 @@ static dn__work_estimate dn__int_winograd_estimate(const dn__cpu *cpu, const dn_
 {
     dn__work_estimate estimate = dn__int_winograd_costs(cpu, op);
     (void)rows; /* always all of them */
-    estimate.scratch = dn__int_winograd_layout(cpu, op, 0, dn__ceil_div(estimate.units, estimate.min_parts)).end;
+    estimate.scratch =
+        dn__int_winograd_layout(cpu, op, 0, dn__ceil_div(estimate.spatial_units, estimate.min_parts)).end;
     return estimate;
 }
 
 /* Stages the inputs of all the part's tiles, a few tiles at a time, and applies Winograd's input transform. A group is
- * the DN__INT_GROUP channels that fill a vector of 16-bit values. */
-static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__region *r,
-                                    const dn__winograd_part *w)
+ * the DN__INT_GROUP_CHANNELS channels that fill a vector of 16-bit values. */
+static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv,
+                                    const dn__task_region *r, const dn__winograd_part *w)
 {
     char *staged = (char *)r->scratch;
     dn__op unstrided = *op; /* as every pixel is staged */
     unstrided.x.stride = 1;
     for (int i = 0; i < w->tiles;) {
-        const dn__tile_row tiles = dn__winograd_row(op, w, i, DN__TILES_PER_CALL / w->stride);
+        const dn__tile_row tiles = dn__winograd_tile_row(op, w, i, DN__TILES_PER_CALL / w->stride);
         for (int y = 0; y < DN__INT_SPAN(w->stride); y++)
             dn__stage_column(&unstrided, conv, r, dn__tap_input(&op->y, tiles.top, y),
                              dn__tap_input(&op->x, tiles.left, 0), /* column */ 0,
                              DN__TILE_SPAN(tiles.count * DN__INT_TILE, w->stride),
                              staged + (size_t)y * DN__STAGED_ROW_BYTES, DN__STAGED_CHUNK_BYTES);
-        for (int group = 0; group < dn__ceil_div(op->src[0].c, DN__INT_GROUP); group++) {
-            const size_t byte = sizeof(int16_t) * DN__INT_GROUP * group;
-            float *out = r->scratch + w->inputs + (group * dn__round_up(w->tiles, 2) + i) * cpu->lanes;
+        for (int group = 0; group < dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS); group++) {
+            const size_t byte = sizeof(int16_t) * DN__INT_GROUP_CHANNELS * group;
+            float *out = r->scratch + w->inputs_offset + (group * dn__round_up(w->tiles, 2) + i) * cpu->lanes;
             conv->kernels->winograd_in((char *)out, w->inputs_stride * sizeof(float),
                                        staged + byte / DN__CHUNK_BYTES * DN__STAGED_CHUNK_BYTES +
                                            byte % DN__CHUNK_BYTES,
@@ -8056,10 +8072,10 @@ static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const 
 
 /* The epilogue for one block of channels, whose sums are [row of a tile][tile][column][lane]. */
 static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv,
-                                     const dn__region *r, const dn__winograd_part *w, float *sums, int block)
+                                     const dn__task_region *r, const dn__winograd_part *w, float *sums, int block)
 {
     for (int i = 0; i < w->tiles;) {
-        const dn__tile_row tiles = dn__winograd_row(op, w, i, w->tiles);
+        const dn__tile_row tiles = dn__winograd_tile_row(op, w, i, w->tiles);
         for (int y = 0; y < dn__min(DN__INT_TILE, op->dst.h - tiles.top); y++)
             dn__low_epilogue(cpu, op, conv, r, sums + (y * dn__round_up(w->tiles, 2) + i) * DN__INT_TILE * cpu->lanes,
                              block, tiles.top + y, tiles.left,
@@ -8071,7 +8087,7 @@ static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const
 /* One task of a Winograd convolution on integers. It transforms the part's inputs, unless this thread has just done so,
  * and then computes one panel after another, summing over slices of the input's channels. w.inputs, w.filters and
  * w.sums are offsets in the workspace, and a position is one of a tile's transformed values. */
-static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const int tiles = dn__winograd_tile_count(op, DN__INT_TILE), first_tile = dn__split_point(tiles, r->part, r->parts);
@@ -8084,8 +8100,8 @@ static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn_
     p.tiles = (int)dn__round_up(w.tiles, 2);
     /* Spreads the prefetch of one cache line over a position's register tiles, which have six Winograd tiles each. */
     p.next_weights_stride = dn__ceil_div(64, dn__ceil_div(p.tiles, 6));
-    p.filters = (char *)(r->scratch + w.filters);
-    p.products = r->scratch + w.sums;
+    p.filters = (char *)(r->scratch + w.filters_offset);
+    p.products = r->scratch + w.sums_offset;
     p.sums = p.products + w.sums_stride * dn__int_positions(op);
     p.stride = w.stride;
     for (int block = r->first_block; block < r->end_block; block += 2) {
@@ -8095,7 +8111,8 @@ static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn_
         p.column_stride = channel_bytes * dn__blocks(&op->src[0]) * cpu->lanes;
         p.next_weights = dn__low_panel(op, &conv, block + p.vectors);
         for (int c = 0; c < op->src[0].c; c += DN__INT_SLICE) {
-            p.inputs = (char *)(r->scratch + w.inputs + (size_t)(c / DN__INT_GROUP) * p.tiles * cpu->lanes);
+            p.inputs =
+                (char *)(r->scratch + w.inputs_offset + (size_t)(c / DN__INT_GROUP_CHANNELS) * p.tiles * cpu->lanes);
             p.channels = dn__min(op->src[0].c - c, DN__INT_SLICE);
             p.weights = dn__low_panel(op, &conv, block) + c * channel_bytes;
             p.accumulate = c > 0;
@@ -8117,7 +8134,7 @@ static const dn__algorithm dn__int_winograd_algorithm = {
 
 /* The kernels for an op that moves values between two tensors of a low precision, or between one and floats. NULL for
  * any other op. */
-static const dn__low_kernels *dn__moving_kernels(const dn__cpu *cpu, const dn__op *op)
+static const dn__low_kernels *dn__data_movement_kernels(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__tensor *in = &op->src[0], *out = &op->dst;
     const int converts = op->kind == DN__OP_CAST && (in->type == DN__F32 || out->type == DN__F32);
@@ -8129,10 +8146,10 @@ static const dn__low_kernels *dn__moving_kernels(const dn__cpu *cpu, const dn__o
 
 static int dn__low_pool_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__OP_POOL && dn__moving_kernels(cpu, op);
+    return op->kind == DN__OP_POOL && dn__data_movement_kernels(cpu, op);
 }
 
-static void dn__low_pool_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__low_pool_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     for (int block = r->first_block; block < r->end_block; block++) {
         dn__window_args args = dn__window_args_of(op, r, block);
@@ -8146,16 +8163,19 @@ static const dn__algorithm dn__low_pool_algorithm = {
 
 static int dn__cast_supports(const dn__cpu *cpu, const dn__op *op)
 {
-    return op->kind == DN__OP_CAST && dn__moving_kernels(cpu, op);
+    return op->kind == DN__OP_CAST && dn__data_movement_kernels(cpu, op);
 }
 
-static int dn__low_copy_supports(const dn__cpu *cpu, const dn__op *op) { return dn__moving_kernels(cpu, op) != NULL; }
+static int dn__low_copy_supports(const dn__cpu *cpu, const dn__op *op)
+{
+    return dn__data_movement_kernels(cpu, op) != NULL;
+}
 
 /* Runs a cast, a copy or an upsampling, a row of a block at a time. Upsampling writes each row in `factor` interleaved
  * passes. */
-static void dn__low_copy_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__low_copy_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
-    const dn__low_kernels *kernels = dn__moving_kernels(cpu, op);
+    const dn__low_kernels *kernels = dn__data_movement_kernels(cpu, op);
     const int factor = op->kind == DN__OP_UPSAMPLE ? op->upsample.factor : 1;
     const int src_offset = op->kind == DN__OP_COPY ? (op->copy.src_channel - op->copy.dst_channel) / cpu->lanes : 0;
     const int top = dn__part_row(r, /* end */ 0), bottom = dn__part_row(r, /* end */ 1);
@@ -8165,7 +8185,7 @@ static void dn__low_copy_run(const dn__cpu *cpu, const dn__op *op, const dn__reg
             for (int x = 0; x < factor; x++) {
                 dn__vectors in = dn__vectors_at(&op->src[0], &r->in, block + src_offset, y / factor, 0);
                 dn__vectors out = dn__vectors_at(&op->dst, &r->out, block, y, x);
-                out.step *= factor;
+                out.stride_bytes *= factor;
                 dn__move_vectors(kernels, &out, &in, op->src[0].w);
             }
 }
@@ -8219,7 +8239,7 @@ static const dn__algorithm *const dn__inference_algorithms[] = {
 
 /* The batch size that an op sees. That is 1 where training treats a batch of 1x1 feature maps as one image with a row
  * of pixels: see dn__has_batch_as_row. */
-static int dn__images_of(const dn__op *op, int images)
+static int dn__op_batch_size(const dn__op *op, int images)
 {
     return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
 }
@@ -8260,7 +8280,7 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_sch
         rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__window_extent(&ops[i + 1].y), out->h);
         schedules[i].strip_rows = rows;
         schedules[i].strip_offset = floats;
-        floats += dn__blocks(out) * dn__staggered(dn__as_floats(out, (size_t)rows * out->w * cpu->lanes));
+        floats += dn__blocks(out) * dn__pad_to_odd_lines(dn__as_floats(out, (size_t)rows * out->w * cpu->lanes));
     }
     return floats;
 }
@@ -8268,12 +8288,12 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_sch
 /* Whether to fuse one more op into a chain of `length`: if the tensor between them would leave the cache or the op is
  * bound by memory, the rows that threads recompute cost little, and the weights and strips fit L2. Never in training,
  * or with a progress callback. It overwrites the strips' sizes in `schedules` as it tries them. */
-static int dn__chain_extends(const dn__plan *plan, const dn__op *ops, dn__op_schedule *schedules, int length)
+static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__op_schedule *schedules, int length)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
     const dn__op *last = &ops[length - 1], *next = &ops[length];
     if (plan->train || plan->on_progress || length == DN__MAX_CHAIN || !last->feeds_only_next ||
-        !cpu->algorithms[last->algorithm]->on_strips || !cpu->algorithms[next->algorithm]->on_strips)
+        !cpu->algorithms[last->algorithm]->supports_strips || !cpu->algorithms[next->algorithm]->supports_strips)
         return 0;
     size_t weights = 0, intermediate = dn__as_floats(&last->dst, dn__blocks(&last->dst) * last->dst.block_stride);
     int is_memory_bound = next->kind == DN__OP_POOL || next->kind == DN__OP_CAST || last->kind == DN__OP_CAST ||
@@ -8304,7 +8324,7 @@ static int dn__plan_chain(dn__plan *plan, int first)
     dn__op *ops = plan->ops + first;
     dn__op_schedule *schedules = cpu->schedules + first;
     int length = 1;
-    while (first + length < plan->op_count && dn__chain_extends(plan, ops, schedules, length))
+    while (first + length < plan->op_count && dn__should_extend_chain(plan, ops, schedules, length))
         ops[length++ - 1].fused_with_next = 1;
 
     int rows = ops[length - 1].dst.h;
@@ -8326,7 +8346,7 @@ static int dn__plan_chain(dn__plan *plan, int first)
 /* An op or a fused chain on its way through the thread pool. Its tasks are [image][spatial part][channel part]. */
 typedef struct dn__job {
     const dn__plan *plan;
-    int first, length; /* of the ops */
+    int first_op, length; /* of the ops */
     int spatial_parts, channel_parts;
     double *seconds; /* when profiling a chain: what each op takes on the calling thread */
 } dn__job;
@@ -8337,18 +8357,18 @@ static void dn__op_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
-    const dn__op *op = &job->plan->ops[job->first];
+    const dn__op *op = &job->plan->ops[job->first_op];
     dn__scratch_tag *tag = dn__scratch_tag_of(job->plan, thread);
     int part = task / job->channel_parts, channel_part = task % job->channel_parts,
-        multiple = cpu->schedules[job->first].work.block_multiple;
-    dn__region r = dn__whole_region(op, part / job->spatial_parts, dn__scratch_of(job->plan, thread));
-    int multiples = dn__ceil_div(r.end_block, multiple);
+        multiple = cpu->schedules[job->first_op].work.block_multiple;
+    dn__task_region r = dn__whole_region(op, part / job->spatial_parts, dn__scratch_of(job->plan, thread));
+    int block_groups = dn__ceil_div(r.end_block, multiple);
     r.part = part % job->spatial_parts;
     r.parts = job->spatial_parts;
-    r.first_block = dn__split_point(multiples, channel_part, job->channel_parts) * multiple;
-    r.end_block = dn__min(dn__split_point(multiples, channel_part + 1, job->channel_parts) * multiple, r.end_block);
-    r.reuses_scratch = tag->op == job->first && tag->part == part;
-    tag->op = job->first;
+    r.first_block = dn__split_point(block_groups, channel_part, job->channel_parts) * multiple;
+    r.end_block = dn__min(dn__split_point(block_groups, channel_part + 1, job->channel_parts) * multiple, r.end_block);
+    r.reuses_scratch = tag->op == job->first_op && tag->part == part;
+    tag->op = job->first_op;
     tag->part = part;
     cpu->algorithms[op->algorithm]->run(cpu, op, &r);
 }
@@ -8366,11 +8386,11 @@ static void dn__strip_advance(dn__row_view *strip, int blocks, int top, int bott
 
 /* Walks a chain backwards from the rows that op `start` is to make: sets the new rows of each earlier op's region, and
  * in `needed` the first row of its output that is still read. Returns the first op that has new rows to make. */
-static int dn__trace_rows(const dn__op *ops, dn__region *regions, int start, int *needed)
+static int dn__trace_rows(const dn__op *ops, dn__task_region *regions, int start, int *needed)
 {
     for (; start > 0 && regions[start].top < regions[start].bottom; start--) {
         const dn__window *y = &ops[start].y;
-        dn__region *before = &regions[start - 1];
+        dn__task_region *before = &regions[start - 1];
         needed[start - 1] = dn__clamp(dn__tap_input(y, regions[start].top, 0), 0, ops[start].src[0].h);
         before->top = dn__max(before->bottom, needed[start - 1]);
         before->bottom =
@@ -8385,17 +8405,17 @@ static void dn__chain_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
     const dn__cpu *cpu = (const dn__cpu *)job->plan->state;
-    const dn__op *ops = job->plan->ops + job->first;
-    const dn__op_schedule *schedules = cpu->schedules + job->first;
+    const dn__op *ops = job->plan->ops + job->first_op;
+    const dn__op_schedule *schedules = cpu->schedules + job->first_op;
     int last = job->length - 1, band = task % job->spatial_parts, needed[DN__MAX_CHAIN];
     float *scratch = dn__scratch_of(job->plan, thread);
-    dn__region regions[DN__MAX_CHAIN];
+    dn__task_region regions[DN__MAX_CHAIN];
     for (int i = 0; i <= last; i++) {
         regions[i] = dn__whole_region(&ops[i], task / job->spatial_parts, scratch + schedules[last].strip_offset);
         regions[i].bottom = 0;
         if (i < last) {
             regions[i].out.data = scratch + schedules[i].strip_offset;
-            regions[i].out.block_stride = dn__staggered(schedules[i].strip_rows * regions[i].out.row_stride);
+            regions[i].out.block_stride = dn__pad_to_odd_lines(schedules[i].strip_rows * regions[i].out.row_stride);
         }
     }
     int top = dn__split_point(ops[last].dst.h, band, job->spatial_parts);
@@ -8404,7 +8424,7 @@ static void dn__chain_task(void *context, int task, int thread)
         regions[last].top = top + dn__split_point(rows, strip, strips);
         regions[last].bottom = top + dn__split_point(rows, strip + 1, strips);
         for (int i = dn__trace_rows(ops, regions, last, needed); i <= last; i++) {
-            dn__region *r = &regions[i];
+            dn__task_region *r = &regions[i];
             if (i < last)
                 dn__strip_advance(&r->out, r->end_block, needed[i], r->top);
             if (i > 0)
@@ -8421,14 +8441,14 @@ static void dn__chain_task(void *context, int task, int thread)
 }
 
 /* The cost model of splitting an op into images x spatial_parts x channel_parts tasks: the cycles until the last thread
- * would finish. The output has `work->units` rows, pixels or tiles to share out, and its channels can be split into
- * `channel_units` at most. With `keeps_input`, a thread fetches a spatial part's input once for all its channel parts.
- * Cores run unevenly, so some idle for a part of a task at the end. */
+ * would finish. The output has `work->spatial_units` rows, pixels or tiles to share out, and its channels can be split
+ * into `channel_units` at most. With `keeps_input`, a thread fetches a spatial part's input once for all its channel
+ * parts. Cores run unevenly, so some idle for a part of a task at the end. */
 static double dn__makespan(const dn__work_estimate *work, int channel_units, int images, int threads, int spatial_parts,
                            int channel_parts)
 {
     const double task_overhead = 400, fork_join_overhead = 3000, idle_share = .4;
-    double spatial_fraction = (double)dn__ceil_div(work->units, spatial_parts) / work->units,
+    double spatial_fraction = (double)dn__ceil_div(work->spatial_units, spatial_parts) / work->spatial_units,
            channel_fraction = (double)dn__ceil_div(channel_units, channel_parts) / channel_units;
     double tasks = (double)images * spatial_parts * channel_parts, rounds = ceil(tasks / threads);
     double task = task_overhead + (work->cycles * spatial_fraction + work->weight_cycles) * channel_fraction;
@@ -8442,20 +8462,20 @@ static double dn__makespan(const dn__work_estimate *work, int channel_units, int
 
 /* Chooses the spatial and channel parts of an op that finish soonest. It tries powers of two for the latter, and for
  * the former every count up to twice the threads, and then multiples of the threads. A unit is the least that a part
- * can take: a row, pixel or tile in work->units, and block_multiple blocks in channel_units. */
+ * can take: a row, pixel or tile in work->spatial_units, and block_multiple blocks in channel_units. */
 static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
     const dn__work_estimate *work = &schedule->work;
     int channel_units = dn__ceil_div(dn__blocks(&op->dst), work->block_multiple),
-        most = dn__min(work->units, work->min_parts + 8 * threads);
-    double least = DBL_MAX;
-    for (int spatial_parts = work->min_parts; spatial_parts <= most;
+        max_spatial_parts = dn__min(work->spatial_units, work->min_parts + 8 * threads);
+    double best_time = DBL_MAX;
+    for (int spatial_parts = work->min_parts; spatial_parts <= max_spatial_parts;
          spatial_parts += spatial_parts % threads || spatial_parts < 2 * threads ? 1 : threads)
         for (int power_of_two = 1; power_of_two < 2 * channel_units; power_of_two *= 2) {
             int channel_parts = dn__min(power_of_two, channel_units);
             double time = dn__makespan(work, channel_units, images, threads, spatial_parts, channel_parts);
-            if (time < least) {
-                least = time;
+            if (time < best_time) {
+                best_time = time;
                 schedule->spatial_parts = spatial_parts;
                 schedule->channel_parts = channel_parts;
             }
@@ -8477,20 +8497,23 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
         return 1;
     }
     if (job.length == 1) {
-        dn__parallel_for(plan->pool, dn__images_of(&plan->ops[first], images) * job.spatial_parts * job.channel_parts,
+        dn__parallel_for(plan->pool,
+                         dn__op_batch_size(&plan->ops[first], images) * job.spatial_parts * job.channel_parts,
                          dn__op_task, &job);
         return 1;
     }
     /* A chain is split into bands of output rows: one for each thread, or up to 4 if each then has 20 rows, beside
      * which the rows that neighbouring bands both compute are few. */
-    int rows = plan->ops[first + job.length - 1].dst.h, each = images % threads ? dn__ceil_div(threads, images) : 1;
-    job.spatial_parts = dn__min(each * (threads > 1 ? dn__clamp(rows / (20 * each), 1, 4) : 1), rows);
+    int rows = plan->ops[first + job.length - 1].dst.h,
+        bands_per_image = images % threads ? dn__ceil_div(threads, images) : 1;
+    job.spatial_parts =
+        dn__min(bands_per_image * (threads > 1 ? dn__clamp(rows / (20 * bands_per_image), 1, 4) : 1), rows);
     dn__parallel_for(plan->pool, images * job.spatial_parts, dn__chain_task, &job);
     return job.length;
 }
 
 /* Divides a fused chain's total time among its ops, in the proportions that one thread measured. */
-static void dn__apportion(double *seconds, int length, double total)
+static void dn__share_chain_time(double *seconds, int length, double total)
 {
     double sum = 0;
     for (int i = 0; i < length; i++)
@@ -8507,7 +8530,7 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
     dn__cpu *cpu = (dn__cpu *)plan->state;
     (void)error;
     for (int i = 0; i < plan->op_count && cpu->scheduled_images != images; i++)
-        dn__partition(&plan->ops[i], &cpu->schedules[i], dn__images_of(&plan->ops[i], images), plan->threads);
+        dn__partition(&plan->ops[i], &cpu->schedules[i], dn__op_batch_size(&plan->ops[i], images), plan->threads);
     cpu->scheduled_images = images;
     for (int thread = 0; thread < plan->threads; thread++)
         dn__scratch_tag_of(plan, thread)->op = -1;
@@ -8517,7 +8540,7 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
         double begin = seconds ? dn__seconds() : 0;
         length = dn__cpu_run_from(plan, i, images, seconds ? seconds + i : NULL);
         if (seconds)
-            dn__apportion(seconds + i, length, dn__seconds() - begin);
+            dn__share_chain_time(seconds + i, length, dn__seconds() - begin);
         if (plan->on_progress)
             plan->on_progress(plan->progress_context, i + length);
     }
@@ -8640,8 +8663,8 @@ static void dn__preprocess_task(void *context, int band, int thread)
         float *planes[4] = {row}, *out = (float *)input->data + dn__offset(input, job->index, 0, y * input->w + left);
         for (int i = 0; i < dn__plane_count(image->format); i++) {
             const dn__plane plane = dn__plane_of(image, i);
-            kernels->lerp_bytes(planes[i], plane.bytes + (vertical.low >> plane.shift) * plane.stride,
-                                plane.bytes + (vertical.high >> plane.shift) * plane.stride, vertical.fraction,
+            kernels->lerp_bytes(planes[i], plane.bytes + (vertical.low >> plane.row_shift) * plane.stride,
+                                plane.bytes + (vertical.high >> plane.row_shift) * plane.stride, vertical.fraction,
                                 (int)plane.used_bytes);
             planes[i + 1] = planes[i] + plane.used_bytes;
         }
@@ -8727,10 +8750,10 @@ static dn_status dn__cpu_read(dn__plan *plan, const dn__tensor *tensor, int imag
  * scores of some consecutive cells are below `raw_threshold`, the threshold in the scores' own terms, such as a logit.
  * It returns 0 unless they are fp32 in blocks of channels, with the classes as consecutive channels and the cells as
  * consecutive pixels, and no objectness multiplies them. */
-static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, int cell, int cells,
+static int dn__cells_are_below(const dn__cpu *cpu, const dn__head_grid *grid, int n, int cell, int cells,
                                float raw_threshold)
 {
-    const dn__field *scores = &grid->fields[DN__SCORES];
+    const dn__head_field *scores = &grid->fields[DN__SCORES];
     const dn__view *view = &scores->view;
     if (!cpu->kernels || !scores->length || grid->fields[DN__OBJECTNESS].length || scores->tensor.type != DN__F32 ||
         scores->tensor.block_shift != cpu->kernels->block_shift || scores->tensor.pixel_stride != (size_t)cpu->lanes ||
@@ -8738,20 +8761,20 @@ static int dn__cells_are_below(const dn__cpu *cpu, const dn__grid *grid, int n, 
         return 0;
     int is_below = 1;
     for (int c = view->channel, end = c + scores->length; c < end;) {
-        float most[DN__MAX_LANES];
+        float lane_maxima[DN__MAX_LANES];
         int start = c - c % cpu->lanes;
         cpu->kernels->maximum(
-            most, (const float *)scores->tensor.data + dn__offset(&scores->tensor, n, start, view->pixel + cell),
+            lane_maxima, (const float *)scores->tensor.data + dn__offset(&scores->tensor, n, start, view->pixel + cell),
             cells);
         for (; c < dn__min(start + cpu->lanes, end); c++)
-            is_below &= most[c - start] < raw_threshold;
+            is_below &= lane_maxima[c - start] < raw_threshold;
     }
     return is_below;
 }
 
 /* Decodes one detection head for image n. Appends each box and class that scores above the threshold to the `count` in
  * `found`, as far as `capacity` allows. Returns the new count, which may exceed that. */
-static int dn__decode_grid(const dn__cpu *cpu, const dn__grid *grid, int n, float threshold, dn_detection *found,
+static int dn__decode_grid(const dn__cpu *cpu, const dn__head_grid *grid, int n, float threshold, dn_detection *found,
                            int count, int capacity)
 {
     const dn__head *head = &grid->head;
@@ -8786,8 +8809,8 @@ static dn_status dn__cpu_decode(dn__plan *plan, int first, int images, float thr
     (void)error;
     for (int n = first; n < first + images; n++) {
         counts[n] = 0;
-        for (int i = 0; i < plan->grid_count; i++)
-            counts[n] = dn__decode_grid((const dn__cpu *)plan->state, &plan->grids[i], n, threshold,
+        for (int i = 0; i < plan->head_count; i++)
+            counts[n] = dn__decode_grid((const dn__cpu *)plan->state, &plan->head_grids[i], n, threshold,
                                         found + (size_t)n * plan->max_candidates, counts[n], plan->max_candidates);
     }
     return DN_OK;
@@ -8798,7 +8821,7 @@ static dn_status dn__cpu_read_extras(dn__plan *plan, int n, const dn_detection *
                                      dn_error *error)
 {
     for (const dn_detection *detection = detections; detection < detections + count; detection++) {
-        const dn__grid *grid = dn__grid_of_box(plan->grids, plan->grid_count, detection->box_id);
+        const dn__head_grid *grid = dn__grid_of_box(plan->head_grids, plan->head_count, detection->box_id);
         for (int i = 0; i < grid->fields[DN__EXTRAS].length; i++)
             *values++ = dn__extra_of(grid, n, detection->box_id, i);
     }
@@ -8874,9 +8897,9 @@ static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
         dn__op *op = &plan->ops[i];
         op->algorithm = dn__algorithm_for(cpu, op);
         const dn__algorithm *algorithm = cpu->algorithms[op->algorithm];
-        size_t common = algorithm->shared_floats ? algorithm->shared_floats(plan, op) : 0;
-        if (common > cpu->shared_floats)
-            cpu->shared_floats = common;
+        size_t shared_floats = algorithm->shared_floats ? algorithm->shared_floats(plan, op) : 0;
+        if (shared_floats > cpu->shared_floats)
+            cpu->shared_floats = shared_floats;
         if (op->kind == DN__OP_CONV) {
             op->weight_layout = algorithm->packing->layout;
             op->weight_bytes = algorithm->packing->floats(cpu, op) * sizeof(float);
@@ -8965,17 +8988,17 @@ typedef struct dn__value_info {
     /* Set by the passes. */
     int readers;                  /* the nodes that read it, plus one if it is kept */
     int last_reader, last_writer; /* indices of nodes, or -1 */
-    dn__value parent;             /* it is a view of this value's channels, from `channel` on; or DN__NO_VALUE */
-    int channel;
-    dn__value alias; /* the input of the dropout or cast that made it, once that is removed */
-    dn__value group; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
-    int is_rounded;  /* a cast writes it, or a convolution reads it in a low precision */
-    /* In the value that stands for a group: the type that all of it can be stored in, unless it is `mixed`. */
-    dn__quantization shared;
-    int mixed;
+    dn__value parent;             /* it is a view of this value's channels, from `parent_channel` on; or DN__NO_VALUE */
+    int parent_channel;
+    dn__value alias;      /* the input of the dropout or cast that made it, once that is removed */
+    dn__value type_group; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
+    int is_rounded;       /* a cast writes it, or a convolution reads it in a low precision */
+    /* In the value that stands for a group: the type that all of it can be stored in, unless group_is_mixed. */
+    dn__quantization group_quantization;
+    int group_is_mixed;
     /* Set by the planner. */
     int first_use, last_use; /* its lifetime, counted in ops; first_use > last_use if it needs no memory */
-    int assignment;          /* how far dn__assign_memory_linearly has got with it */
+    int memory_state;        /* how far dn__assign_memory_linearly has got with it */
     size_t offset, bytes;    /* in the plan's block of memory */
     dn__value next_assigned; /* links the planner's lists */
 } dn__value_info;
@@ -8984,13 +9007,13 @@ typedef struct dn__value_info {
 typedef struct dn__parameter {
     dn_role role;
     int layer;
-    int rows, row_length;   /* a row for each filter */
-    int stored_rows;        /* the first so many are in the file; the others keep their initial values */
-    int transposed;         /* the file has it column by column */
-    uint64_t offset;        /* in floats, after the file's header */
-    float mean, spread;     /* its initial values are uniform in mean - spread to mean + spread */
-    int binary;             /* at least one convolution uses it as binary weights */
-    int is_per_class;       /* an anchor-free head's, with a row for each class */
+    int rows, row_length;             /* a row for each filter */
+    int rows_in_file;                 /* the first so many are in the file; the others keep their initial values */
+    int transposed;                   /* the file has it column by column */
+    uint64_t offset;                  /* in floats, after the file's header */
+    float init_mean, init_half_range; /* its initial values are uniform in mean - spread to mean + spread */
+    int binary;                       /* at least one convolution uses it as binary weights */
+    int is_per_class;                 /* an anchor-free head's, with a row for each class */
     const void *origin;     /* the front end's own account of where the values are, if the offset is not enough */
     dn__quantization input; /* of int8 weights: how the input of their convolution is quantised */
 } dn__parameter;
@@ -9008,13 +9031,13 @@ typedef struct dn__node {
     int after_heads;      /* no detection head needs it, so it runs last, and only for the model's outputs */
 } dn__node;
 
-/* The values that a dn__grid's tensors are bound to. */
-typedef struct dn__grid_source {
+/* The values that a dn__head_grid's tensors are bound to. */
+typedef struct dn__head_source {
     int layer;                    /* of the head */
     dn__value anchor_input;       /* an anchor-based head's input */
     dn__value tree;               /* a constant with its tree of classes, or DN__NO_VALUE */
     dn__value fields[DN__FIELDS]; /* those that the head has; the others are DN__NO_VALUE */
-} dn__grid_source;
+} dn__head_source;
 
 /* One of a model's inputs or outputs, as its file declares it. */
 typedef struct dn__port {
@@ -9024,7 +9047,7 @@ typedef struct dn__port {
 } dn__port;
 
 /* How a model gets from an image to its input, and from its heads' boxes to detections. */
-typedef struct dn__recipe {
+typedef struct dn__processing {
     dn_task task;
     const char *advice;    /* for DN_TASK_UNKNOWN: what the user has to supply */
     const dn_names *names; /* of the classes, or NULL */
@@ -9035,10 +9058,10 @@ typedef struct dn__recipe {
     dn_detect_options defaults; /* where they are 0, the library's own hold */
     float beta_nms;             /* DIoU-NMS's exponent */
     int best_class_only;        /* unless the options ask for all_classes */
-    int clips;                  /* boxes and keypoints are clipped to the image, after NMS */
+    int clips_to_image;         /* boxes and keypoints are clipped to the image, after NMS */
     int keypoints; /* of a box. Each is two or three of its extra values: x and y in the input's pixels, and a score */
     dn__value prototypes; /* the masks that a box's extra values weigh, as in YOLACT; or DN__NO_VALUE */
-} dn__recipe;
+} dn__processing;
 
 /* What a recurrent layer hands from one time step to the next. */
 typedef struct dn__recurrent_state {
@@ -9047,15 +9070,15 @@ typedef struct dn__recurrent_state {
 } dn__recurrent_state;
 
 typedef struct dn__graph {
-    const struct dn__description *description; /* that it was built from */
-    dn__value_info *values;                    /* indexed by dn__value */
+    const struct dn__parsed_model *parsed_model; /* that it was built from */
+    dn__value_info *values;                      /* indexed by dn__value */
     int value_count;
     dn__node *nodes; /* in the order in which they run */
     int node_count, node_capacity;
     dn__parameter *parameters; /* in the order of the file, from index 1 */
     int parameter_count;
     uint64_t parameter_floats;   /* that the file holds */
-    int depends_on_dialect;      /* the parameters' order or meaning differs between variants of the file format */
+    int depends_on_file_variant; /* the parameters' order or meaning differs between variants of the file format */
     dn__recurrent_state *states; /* of the recurrent layers */
     int state_count;
 
@@ -9064,18 +9087,19 @@ typedef struct dn__graph {
     int *first_parameters; /* of each layer, or 0 if it has none */
     int layer_count;
 
-    dn__grid *grids;               /* the detection heads */
-    dn__grid_source *grid_sources; /* one for each */
-    int grid_count;
+    dn__head_grid *head_grids;     /* the detection heads */
+    dn__head_source *head_sources; /* one for each */
+    int head_count;
     int boxes;                       /* that all heads predict for an image */
     const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
-    dn__recipe recipe;
+    dn__processing processing;
     int decodes_outputs; /* the model's outputs are made from what its heads read, so detection can leave them out */
 
     dn__port *input_ports, *output_ports;
     int input_count, output_count;
-    const void *host_part;    /* the front end's account of any nodes that it runs itself, as their shapes vary */
-    uint64_t folded_checksum; /* of the parameters that the front end has computed, which may depend on the size */
+    const void *deferred_nodes; /* the front end's account of any nodes that it runs itself, as their shapes vary */
+    uint64_t
+        folded_weights_checksum; /* of the parameters that the front end has computed, which may depend on the size */
 
     /* Only in a graph that is built for training. */
     dn__loss_config *loss_configs;
@@ -9088,18 +9112,18 @@ typedef struct dn__graph {
 struct dn__builder;
 
 /* A model as its front end has read it, without the weights. */
-typedef struct dn__description {
+typedef struct dn__parsed_model {
     const struct dn__front_end *front_end;
     const void *content; /* the front end's own, such as a parsed cfg. Threads share it, so building never changes it */
     const char *name;    /* of its file, for messages */
-} dn__description;
+} dn__parsed_model;
 
 /* The file from which a front end reads a model's parameters. It is open only while the model loads. */
 typedef struct dn__weights {
-    dn__reader *source;                      /* NULL for random values */
-    uint64_t header_bytes;                   /* before the parameter whose offset is 0 */
-    uint64_t seen;                           /* the images that they were trained on, or 0 */
-    const struct dn__quantized_table *table; /* of a quantised weights file; or NULL */
+    dn__reader *source;                                /* NULL for random values */
+    uint64_t header_bytes;                             /* before the parameter whose offset is 0 */
+    uint64_t seen;                                     /* the images that they were trained on, or 0 */
+    const struct dn__quantized_table *quantized_table; /* of a quantised weights file; or NULL */
 } dn__weights;
 
 /* A format of models, such as Darknet's cfg and weights. Nothing from Graph to Network knows any other side of it. */
@@ -9107,27 +9131,27 @@ typedef struct dn__front_end {
     /* Builds the graph for an input of this size, where 0 means the model's own. It starts with dn__begin_graph. */
     void (*build)(struct dn__builder *b, int width, int height);
     /* Writes where a layer, or for -1 the input, stands in the model's file, as the start of a message. */
-    void (*locate)(const dn__description *description, int layer, char *text, size_t size);
+    void (*locate)(const dn__parsed_model *parsed_model, int layer, char *text, size_t size);
     /* Reads rows [first, first + count) of a parameter as floats. `spare` has room for `count` more. Several threads
      * call this at once. */
     dn_status (*read_parameter)(const dn__weights *weights, const dn__parameter *parameter, int first, int count,
                                 float *values, float *spare, dn_error *error);
     /* Adds what the model's structure depends on to a checksum, by which ranks and checkpoints compare models. */
-    uint64_t (*checksum)(const dn__description *description, uint64_t sum);
+    uint64_t (*checksum)(const dn__parsed_model *parsed_model, uint64_t sum);
 } dn__front_end;
 
 /* A graph while a front end builds it. */
 typedef struct dn__builder {
     dn__graph *graph;
     dn__arena *arena; /* that the graph's arrays come from */
-    const dn__description *description;
+    const dn__parsed_model *parsed_model;
     const dn_options *options; /* that name the layers to keep; may be NULL */
     int layer;                 /* that is being built; -1 for the input */
     dn__value previous;        /* the output of the layer before */
     dn__warnings *warnings;    /* NULL if they have been given already */
     dn_status status;          /* of the first error. After it, the builder's functions do nothing */
     dn_error *error;           /* that error's message; may be NULL */
-    int size_matters;          /* another input size might mend the error */
+    int suggests_other_size;   /* another input size might mend the error */
     int next_parameter; /* above 0, a layer that shares weights is given this parameter again instead of a new one */
     int states_read, states_written; /* the recurrent states so far, at this time step */
     int trains;                      /* the layers add their losses, and are built again for each time step */
@@ -9136,15 +9160,15 @@ typedef struct dn__builder {
     int max_labels;                  /* of an image in training */
 } dn__builder;
 
-/* A builder that adds to `graph` from a model's parsed file, `description`. It starts at layer -1, the input. */
-static dn__builder dn__builder_on(const dn__description *description, dn__graph *graph, dn__arena *arena,
+/* A builder that adds to `graph` from a model's parsed file. It starts at layer -1, the input. */
+static dn__builder dn__builder_on(const dn__parsed_model *parsed_model, dn__graph *graph, dn__arena *arena,
                                   dn_error *error)
 {
     dn__builder b;
     memset(&b, 0, sizeof b);
     b.graph = graph;
     b.arena = arena;
-    b.description = description;
+    b.parsed_model = parsed_model;
     b.layer = -1;
     b.error = error;
     b.time_steps = 1;
@@ -9168,7 +9192,7 @@ DN__PRINTF(2, 3) static dn__value dn__build_error(dn__builder *b, const char *fo
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    b->description->front_end->locate(b->description, b->layer, where, sizeof where);
+    b->parsed_model->front_end->locate(b->parsed_model, b->layer, where, sizeof where);
     b->status = dn__fail(b->error, DN_ERROR_FORMAT, "%s %s", where, cause);
     return DN__NO_VALUE;
 }
@@ -9209,7 +9233,7 @@ static dn__value dn__append_value(dn__builder *b, int c, int h, int w)
 static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
 {
     if (h < 1 || w < 1) {
-        b->size_matters |= !b->status;
+        b->suggests_other_size |= !b->status;
         return dn__build_error(b, "its input is too small to leave any output");
     }
     if (h > DN__MAX_SIDE || w > DN__MAX_SIDE || c > DN__MAX_NUMBER || (c + 15) / 16 * 16 * h * w > DN__MAX_VALUES)
@@ -9236,10 +9260,10 @@ static dn__value dn__value_like(dn__builder *b, dn__value like)
     return b->graph->values[like].flat ? dn__flat_value(b, shape.w) : dn__append_value(b, shape.c, shape.h, shape.w);
 }
 
-/* Declares a parameter of the current layer, whose file holds the first `stored_rows` of its rows, just after those of
+/* Declares a parameter of the current layer, whose file holds the first `rows_in_file` of its rows, just after those of
  * the parameter before. Returns its index, or 0 after an error. Weights start uniform within +-sqrt(2 / row_length),
  * scales at 1, and the rest at 0. */
-static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
+static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_length, int rows_in_file)
 {
     dn__graph *graph = b->graph;
     if (rows * row_length > DN__MAX_VALUES)
@@ -9253,13 +9277,13 @@ static int dn__add_parameter(dn__builder *b, dn_role role, int rows, double row_
     parameter->layer = b->layer;
     parameter->rows = rows;
     parameter->row_length = (int)row_length;
-    parameter->stored_rows = stored_rows;
+    parameter->rows_in_file = rows_in_file;
     parameter->offset = graph->parameter_floats;
-    parameter->mean = role == DN_SCALES ? 1.f : 0.f;
-    parameter->spread = role == DN_WEIGHTS ? sqrtf(2 / (float)row_length) : 0;
+    parameter->init_mean = role == DN_SCALES ? 1.f : 0.f;
+    parameter->init_half_range = role == DN_WEIGHTS ? sqrtf(2 / (float)row_length) : 0;
     if (b->layer >= 0 && !graph->first_parameters[b->layer])
         graph->first_parameters[b->layer] = graph->parameter_count;
-    graph->parameter_floats += (uint64_t)stored_rows * parameter->row_length;
+    graph->parameter_floats += (uint64_t)rows_in_file * parameter->row_length;
     return graph->parameter_count++;
 }
 
@@ -9485,7 +9509,7 @@ static dn__node dn__strided_node(dn__op_kind kind, dn__value a, dn__value b, int
     memcpy(node.op.strided.shape, lengths, rank * sizeof *lengths);
     node.src[1] = b;
     node.op.strided.rank = rank;
-    node.op.strided.inner = inner;
+    node.op.strided.inner_rank = inner;
     node.op.strided.scale = 1;
     return node;
 }
@@ -9641,10 +9665,10 @@ static int dn__begin_graph(dn__builder *b, int layer_count)
 {
     dn__graph *graph = b->graph;
     memset(graph, 0, sizeof *graph);
-    graph->description = b->description;
-    graph->recipe.format = dn__darknet_input_format();
-    graph->recipe.crop_fraction = 1;
-    graph->recipe.beta_nms = .6f;
+    graph->parsed_model = b->parsed_model;
+    graph->processing.format = dn__darknet_input_format();
+    graph->processing.crop_fraction = 1;
+    graph->processing.beta_nms = .6f;
     graph->layer_count = layer_count;
     graph->layers = DN__NEW(b->arena, dn_layer, layer_count);
     graph->outputs = DN__NEW(b->arena, dn__value, layer_count);
@@ -9668,7 +9692,7 @@ static dn__value dn__read_input(dn__builder *b)
 
 /* Registers a detection head that decodes the tensors in `source`, and numbers its boxes after the earlier heads'. An
  * anchor-based one gets its grid's rows and columns from its input. */
-static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
+static void dn__add_grid(dn__builder *b, dn__head_grid *grid, dn__head_source source)
 {
     dn__graph *graph = b->graph;
     if (source.anchor_input) {
@@ -9677,16 +9701,16 @@ static void dn__add_grid(dn__builder *b, dn__grid *grid, dn__grid_source source)
     }
     if (graph->boxes + (double)grid->rows * grid->columns * grid->head.boxes_per_cell > DN__MAX_VALUES)
         dn__build_error(b, "the heads predict too many boxes");
-    void *grids = dn__append(b, graph->grids, graph->grid_count, sizeof *grid);
-    void *sources = dn__append(b, graph->grid_sources, graph->grid_count, sizeof source);
+    void *grids = dn__append(b, graph->head_grids, graph->head_count, sizeof *grid);
+    void *sources = dn__append(b, graph->head_sources, graph->head_count, sizeof source);
     if (!grids || !sources)
         return;
-    graph->grid_sources = (dn__grid_source *)sources;
+    graph->head_sources = (dn__head_source *)sources;
     grid->first_box_id = graph->boxes;
     graph->boxes += grid->rows * grid->columns * grid->head.boxes_per_cell;
-    graph->grids = (dn__grid *)grids;
-    graph->grids[graph->grid_count] = *grid;
-    graph->grid_sources[graph->grid_count++] = source;
+    graph->head_grids = (dn__head_grid *)grids;
+    graph->head_grids[graph->head_count] = *grid;
+    graph->head_sources[graph->head_count++] = source;
 }
 
 /* Declares one of the model's inputs or outputs, in the list `ports`, and returns its entry; or NULL. It is described
@@ -9714,16 +9738,16 @@ static void dn__store_shape(dn_shape *shape, dn__tensor tensor)
 /* Has the front end build the graph. A width or height of 0 is the model's own. */
 static dn_status dn__build(dn__builder *b, int width, int height)
 {
-    b->description->front_end->build(b, width, height);
+    b->parsed_model->front_end->build(b, width, height);
     return b->status;
 }
 
 /* Whether the model that a builder has failed on can be built for an input of side x side pixels. */
-static int dn__builds_at(const dn__builder *failed, int side)
+static int dn__builds_at_size(const dn__builder *failed, int side)
 {
     dn__graph graph;
     dn__arena arena = dn__arena_on(failed->arena->hooks);
-    dn__builder b = dn__builder_on(failed->description, &graph, &arena, NULL);
+    dn__builder b = dn__builder_on(failed->parsed_model, &graph, &arena, NULL);
     int builds = side > 0 && !dn__build(&b, side, side);
     dn__release(arena.blocks);
     return builds;
@@ -9734,16 +9758,16 @@ static int dn__builds_at(const dn__builder *failed, int side)
 static void dn__suggest_sizes(const dn__builder *b)
 {
     dn__tensor input = dn__shape(b, DN__INPUT);
-    int is_width = !dn__builds_at(b, input.w), side = is_width ? input.w : input.h, below = 0, above = 0;
+    int is_width = !dn__builds_at_size(b, input.w), side = is_width ? input.w : input.h, below = 0, above = 0;
     for (int i = 0; i < 8; i++) {
         int lower = (side - 1) / 32 * 32 - 32 * i, higher = side / 32 * 32 + 32 * (i + 1);
-        if (!below && dn__builds_at(b, lower))
+        if (!below && dn__builds_at_size(b, lower))
             below = lower;
-        if (!above && dn__builds_at(b, higher))
+        if (!above && dn__builds_at_size(b, higher))
             above = higher;
     }
     char nearest[40], other[60] = "";
-    if (is_width && !dn__builds_at(b, input.h))
+    if (is_width && !dn__builds_at_size(b, input.h))
         snprintf(other, sizeof other, "; the height of %d needs such a change too", input.h);
     snprintf(nearest, sizeof nearest, below && above ? "%d or %d" : "%d", below ? below : above, above);
     if (below || above)
@@ -9800,8 +9824,8 @@ static void dn__remove_dropout(dn__graph *graph)
     }
     for (int i = 0; i < graph->layer_count; i++)
         graph->outputs[i] = dn__resolve_alias(graph, graph->outputs[i]);
-    for (int g = 0; g < graph->grid_count; g++) {
-        dn__grid_source *source = &graph->grid_sources[g];
+    for (int g = 0; g < graph->head_count; g++) {
+        dn__head_source *source = &graph->head_sources[g];
         source->anchor_input = dn__resolve_alias(graph, source->anchor_input);
         source->fields[DN__EXTRAS] = dn__resolve_alias(graph, source->fields[DN__EXTRAS]);
     }
@@ -9830,7 +9854,7 @@ static dn__activation *dn__epilogue_activation(dn__node *node)
 /* Fuses into node `index` the only reader of its output, `next`, if it can: a batch norm into a convolution's weights,
  * and unless only that is asked for, an activation or the add of a residual that is already computed into the epilogue.
  * Returns whether it did, and the caller then removes `next`. */
-static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int only_fold)
+static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int batch_norm_only)
 {
     dn__node *node = &graph->nodes[index];
     dn__op *op = &node->op;
@@ -9843,7 +9867,7 @@ static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, in
         return 1;
     }
     /* In training, an activation that the backward pass skips must stay a node of its own. */
-    if (only_fold || (next->straight_through && op->kind == DN__OP_BATCH_NORM))
+    if (batch_norm_only || (next->straight_through && op->kind == DN__OP_BATCH_NORM))
         return 0;
     dn__activation *activation = dn__epilogue_activation(node);
     if (next->op.kind == DN__OP_ACTIVATE && activation && *activation == DN__LINEAR) {
@@ -9864,12 +9888,12 @@ static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, in
 }
 
 /* Fuses into node `index` one reader after another, for as long as its output has only one. */
-static void dn__fuse_readers(dn__graph *graph, int index, int only_fold)
+static void dn__fuse_readers(dn__graph *graph, int index, int batch_norm_only)
 {
     for (dn__node *node = &graph->nodes[index]; !node->removed;) {
         const dn__value_info *out = &graph->values[node->dst];
         if (out->readers != 1 || out->kept ||
-            !dn__fuse_reader(graph, index, &graph->nodes[out->last_reader], only_fold))
+            !dn__fuse_reader(graph, index, &graph->nodes[out->last_reader], batch_norm_only))
             break;
         graph->nodes[out->last_reader].removed = 1;
         node->dst = graph->nodes[out->last_reader].dst;
@@ -9877,9 +9901,9 @@ static void dn__fuse_readers(dn__graph *graph, int index, int only_fold)
     }
 }
 
-/* Folds batch norm into the convolution before it, and unless `only_fold` is set, fuses activations and shortcuts too.
- * A batch norm that cannot be folded becomes a depthwise convolution whose weights are all 1. */
-static void dn__fuse(dn__graph *graph, int only_fold)
+/* Folds batch norm into the convolution before it, and unless `batch_norm_only` is set, fuses activations and shortcuts
+ * too. A batch norm that cannot be folded becomes a depthwise convolution whose weights are all 1. */
+static void dn__fuse(dn__graph *graph, int batch_norm_only)
 {
     for (int i = 0; i < graph->node_count; i++) {
         dn__node *node = &graph->nodes[i];
@@ -9888,12 +9912,12 @@ static void dn__fuse(dn__graph *graph, int only_fold)
             node->op.conv = dn__node_of(DN__OP_CONV, DN__NO_VALUE).op.conv;
             node->op.conv.groups = node->op.conv.filters = graph->values[node->dst].tensor.c;
         }
-        dn__fuse_readers(graph, i, only_fold);
+        dn__fuse_readers(graph, i, batch_norm_only);
     }
 }
 
 /* The window size of a max pool that has a stride of 1 and keeps the shape, as in SPP. For any other node, 0. */
-static int dn__centred_pool(const dn__graph *graph, const dn__node *node)
+static int dn__spp_pool_size(const dn__graph *graph, const dn__node *node)
 {
     const dn__op *op = &node->op;
     if (node->removed || op->kind != DN__OP_POOL || op->pool.mode != DN__POOL_MAX || op->x.stride != 1 ||
@@ -9908,7 +9932,7 @@ static void dn__cascade_pools(dn__graph *graph)
 {
     for (int i = graph->node_count - 1; i > 0; i--) {
         dn__node *node = &graph->nodes[i];
-        int size = dn__centred_pool(graph, node), smaller = size ? dn__centred_pool(graph, node - 1) : 0;
+        int size = dn__spp_pool_size(graph, node), smaller = size ? dn__spp_pool_size(graph, node - 1) : 0;
         if (!smaller || smaller >= size || node[-1].src[0] != node->src[0])
             continue;
         node->src[0] = node[-1].dst;
@@ -9946,7 +9970,7 @@ static void dn__merge_copies(dn__graph *graph, int index)
         if (next->removed)
             continue;
         if (next->op.kind != DN__OP_COPY || next->dst != node->dst || part->parent != node->src[0] ||
-            part->channel + next->op.copy.src_channel != copy->src_channel + copy->channels ||
+            part->parent_channel + next->op.copy.src_channel != copy->src_channel + copy->channels ||
             next->op.copy.src_channel + next->op.copy.channels > part->tensor.c ||
             next->op.copy.dst_channel != copy->dst_channel + copy->channels)
             return;
@@ -9973,11 +9997,11 @@ static void dn__make_views(dn__graph *graph, int block)
         if (op->copy.channels == out->tensor.c && op->copy.src_channel + op->copy.channels <= in->tensor.c &&
             (!remainder || op->copy.src_channel + op->copy.channels == in->tensor.c)) {
             out->parent = node->src[0];
-            out->channel = op->copy.src_channel;
+            out->parent_channel = op->copy.src_channel;
         } else if (op->copy.channels == in->tensor.c && !in->parent &&
                    (!remainder || op->copy.dst_channel + op->copy.channels == out->tensor.c)) {
             in->parent = node->dst;
-            in->channel = op->copy.dst_channel;
+            in->parent_channel = op->copy.dst_channel;
         } else {
             continue;
         }
@@ -9987,7 +10011,7 @@ static void dn__make_views(dn__graph *graph, int block)
 
 /* Whether detection reads one of a head's fields, which are tensors such as its boxes or scores. An anchor-based head's
  * only field is its embeddings, which are computed only if the options ask for them. */
-static int dn__uses_field(const dn__grid *grid, int field, const dn_options *options)
+static int dn__uses_field(const dn__head_grid *grid, int field, const dn_options *options)
 {
     return grid->fields[field].length && (grid->head.kind == DN__HEAD_ANCHOR_FREE || options->embeddings);
 }
@@ -9996,13 +10020,13 @@ static int dn__uses_field(const dn__grid *grid, int field, const dn_options *opt
  * objectness, class scores and so on), and the mask prototypes. */
 static void dn__keep_head_values(dn__graph *graph, const dn_options *options)
 {
-    for (int g = 0; g < graph->grid_count; g++) {
-        graph->values[graph->grid_sources[g].anchor_input].kept = 1;
+    for (int g = 0; g < graph->head_count; g++) {
+        graph->values[graph->head_sources[g].anchor_input].kept = 1;
         for (int field = 0; field < DN__FIELDS; field++)
-            graph->values[graph->grid_sources[g].fields[field]].kept |=
-                dn__uses_field(&graph->grids[g], field, options);
+            graph->values[graph->head_sources[g].fields[field]].kept |=
+                dn__uses_field(&graph->head_grids[g], field, options);
     }
-    graph->values[graph->recipe.prototypes].kept = 1;
+    graph->values[graph->processing.prototypes].kept = 1;
 }
 
 /* Marks the nodes that no head needs, and moves them to the end, in their order. Returns 0 if memory runs out. */
@@ -10031,7 +10055,7 @@ static int dn__schedule_heads_first(dn__graph *graph, const dn_options *options,
 }
 
 /* The passes for inference. With `batch_norm_only`, batch norm is folded but no other ops are fused. */
-static void dn__optimize(dn__graph *graph, const dn_options *options, int only_fold)
+static void dn__optimize(dn__graph *graph, const dn_options *options, int batch_norm_only)
 {
     dn__remove_dropout(graph);
     for (int i = 0; i < graph->layer_count; i++)
@@ -10041,8 +10065,8 @@ static void dn__optimize(dn__graph *graph, const dn_options *options, int only_f
     dn__keep_head_values(graph, options);
     graph->values[DN__NO_VALUE].kept = 0;
     dn__prune(graph);
-    dn__fuse(graph, only_fold);
-    if (!only_fold)
+    dn__fuse(graph, batch_norm_only);
+    if (!batch_norm_only)
         dn__cascade_pools(graph);
     dn__bypass_input_copy(graph);
 }
@@ -10107,8 +10131,8 @@ static int dn__uses_low_precision(const dn__node *node)
 /* The root of a value's group in a union-find forest. All values of a group are stored in one type. */
 static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 {
-    while (graph->values[value].group)
-        value = graph->values[value].group;
+    while (graph->values[value].type_group)
+        value = graph->values[value].type_group;
     return value;
 }
 
@@ -10116,9 +10140,10 @@ static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 static void dn__request_type(dn__graph *graph, dn__value value, dn__quantization quantization)
 {
     dn__value_info *group = &graph->values[dn__group_of(graph, value)];
-    group->mixed |= quantization.type == DN__F32 ||
-                    (group->shared.type != DN__F32 && !dn__same_quantization(group->shared, quantization));
-    group->shared = quantization;
+    group->group_is_mixed |=
+        quantization.type == DN__F32 ||
+        (group->group_quantization.type != DN__F32 && !dn__same_quantization(group->group_quantization, quantization));
+    group->group_quantization = quantization;
 }
 
 /* Joins into groups the values between which ops only move data, and finds the type of each from what its readers and
@@ -10132,7 +10157,7 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
         const dn__op op = dn__shaped_op(graph, node);
         dn__value in = dn__group_of(graph, node->src[0]), out = dn__group_of(graph, node->dst);
         if (!node->removed && dn__only_moves_values(&op) && in != out)
-            infos[dn__max(in, out)].group = dn__min(in, out);
+            infos[dn__max(in, out)].type_group = dn__min(in, out);
         infos[node->src[0]].is_rounded |= dn__uses_low_precision(node);
         infos[node->dst].is_rounded |= op.kind == DN__OP_CAST;
     }
@@ -10161,7 +10186,8 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
  * ONNX's QuantizeLinear and DequantizeLinear have become a cast from floats to int8, and one back to floats. */
 
 /* The input of the node that writes a value, if that is of this kind and has this activation; or DN__NO_VALUE. */
-static dn__value dn__written_from(const dn__graph *graph, dn__value value, dn__op_kind kind, dn__activation activation)
+static dn__value dn__producer_input(const dn__graph *graph, dn__value value, dn__op_kind kind,
+                                    dn__activation activation)
 {
     const int writer = value ? graph->values[value].last_writer : -1;
     const dn__node *node = &graph->nodes[dn__max(writer, 0)];
@@ -10169,10 +10195,10 @@ static dn__value dn__written_from(const dn__graph *graph, dn__value value, dn__o
 }
 
 /* The floats that a pair of casts has rounded into a value, and how. DN__NO_VALUE if the value is no such result. */
-static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
+static dn__value dn__before_cast_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
 {
-    const dn__value bytes = dn__written_from(graph, value, DN__OP_CAST, DN__LINEAR);
-    const dn__value original = dn__written_from(graph, bytes, DN__OP_CAST, DN__LINEAR);
+    const dn__value bytes = dn__producer_input(graph, value, DN__OP_CAST, DN__LINEAR);
+    const dn__value original = dn__producer_input(graph, bytes, DN__OP_CAST, DN__LINEAR);
     *quantization = dn__quantization_of(&graph->values[bytes].tensor);
     return quantization->type == DN__I8 && graph->values[original].tensor.type == DN__F32 ? original : DN__NO_VALUE;
 }
@@ -10180,12 +10206,12 @@ static dn__value dn__before_pair(const dn__graph *graph, dn__value value, dn__qu
 /* The floats that a pair of casts has rounded into a value, and how, if the pair is taken to do no more than round.
  * Quantisers delete a ReLU or a Clip, and leave its work to the pair's saturation. So this gives DN__NO_VALUE if there
  * is no pair, or if its range starts at 0 or has a whole number for its width, unless its input is a logistic. */
-static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value value, dn__quantization *quantization)
+static dn__value dn__before_qdq_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
 {
-    const dn__value original = dn__before_pair(graph, value, quantization);
+    const dn__value original = dn__before_cast_pair(graph, value, quantization);
     const float width = 255 * quantization->scale;
     const int may_clip = (quantization->zero_point == -128 || fabsf(width - rintf(width)) < 1e-6f * width) &&
-                         !dn__written_from(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
+                         !dn__producer_input(graph, original, DN__OP_ACTIVATE, DN__LOGISTIC);
     return may_clip ? DN__NO_VALUE : original;
 }
 
@@ -10193,7 +10219,7 @@ static dn__value dn__before_mere_rounding(const dn__graph *graph, dn__value valu
  * shortcuts out of the epilogues. So activations, adds, multiplies and the ops that move values read the floats before
  * a pair that merely rounds, unlike one whose saturation stands for a ReLU or a Clip. A convolution of the image reads
  * those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
-static void dn__skip_inner_pairs(dn__graph *graph)
+static void dn__skip_inner_cast_pairs(dn__graph *graph)
 {
     dn__quantization quantization;
     dn__prune(graph);
@@ -10202,21 +10228,21 @@ static void dn__skip_inner_pairs(dn__graph *graph)
         const int is_inner = op.kind == DN__OP_ACTIVATE || op.kind == DN__OP_ADD || op.kind == DN__OP_MULTIPLY ||
                              (op.kind != DN__OP_CAST && dn__only_moves_values(&op));
         for (int j = 0; j < 2 && is_inner; j++)
-            if (dn__before_mere_rounding(graph, node->src[j], &quantization))
-                node->src[j] = dn__before_pair(graph, node->src[j], &quantization);
+            if (dn__before_qdq_pair(graph, node->src[j], &quantization))
+                node->src[j] = dn__before_cast_pair(graph, node->src[j], &quantization);
         if (op.kind == DN__OP_MULTIPLY && op.activation == DN__LINEAR &&
-            dn__written_from(graph, node->src[1], DN__OP_ACTIVATE, DN__LOGISTIC) == node->src[0]) {
+            dn__producer_input(graph, node->src[1], DN__OP_ACTIVATE, DN__LOGISTIC) == node->src[0]) {
             node->op.kind = DN__OP_ACTIVATE;
             node->op.activation = DN__SWISH;
             node->src[1] = DN__NO_VALUE;
         }
-        const dn__value original = dn__before_pair(graph, node->src[0], &quantization);
+        const dn__value original = dn__before_cast_pair(graph, node->src[0], &quantization);
         if (op.kind == DN__OP_CONV && op.src[0].c <= 4 &&
-            dn__written_from(graph, original, DN__OP_COPY, DN__LINEAR) == DN__INPUT)
+            dn__producer_input(graph, original, DN__OP_COPY, DN__LINEAR) == DN__INPUT)
             node->src[0] = original; /* the image is read as floats */
     }
     dn__prune(graph);
-    dn__fuse(graph, /* only_fold */ 0);
+    dn__fuse(graph, /* batch_norm_only */ 0);
     dn__bypass_input_copy(graph);
 }
 
@@ -10230,7 +10256,7 @@ static void dn__remove_casts(dn__graph *graph)
             node->src[j] = dn__resolve_alias(graph, node->src[j]);
         const dn__tensor *in = &infos[node->src[0]].tensor;
         dn__quantization quantization;
-        const dn__value original = dn__before_pair(graph, node->src[0], &quantization);
+        const dn__value original = dn__before_cast_pair(graph, node->src[0], &quantization);
         if (node->op.kind == DN__OP_CAST && in->type != DN__F32 && !infos[node->dst].kept &&
             dn__same_quantization(dn__quantization_of(in), dn__quantization_of(&infos[node->dst].tensor))) {
             infos[node->dst].alias = node->src[0];
@@ -10246,11 +10272,11 @@ static void dn__remove_casts(dn__graph *graph)
 
 /* Gives an optimised graph the plan's low precision: picks the convolutions that gain from it, and then each tensor's
  * type. Without the model's own scales, int8 makes up a range of about -2 to 14, which is good only for timing. A QDQ
- * pair is a cast to int8 and one back to floats. A `mixed` group has no single low type, and stays in floats. */
+ * pair is a cast to int8 and one back to floats. A mixed group has no single low type, and stays in floats. */
 static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 {
     if (plan->is_quantized)
-        dn__skip_inner_pairs(graph);
+        dn__skip_inner_cast_pairs(graph);
     dn__prune(graph);
     for (dn__node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (!dn__may_use_low_precision(graph, node))
@@ -10263,7 +10289,7 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
             (!plan->gains_from_low_precision || plan->gains_from_low_precision(plan, &op)))
             node->op.conv.input = op.conv.input;
         dn__quantization quantization;
-        const dn__value original = dn__before_mere_rounding(graph, node->src[0], &quantization);
+        const dn__value original = dn__before_qdq_pair(graph, node->src[0], &quantization);
         if (original && dn__same_quantization(quantization, node->op.conv.input))
             node->src[0] = original;
     }
@@ -10272,11 +10298,11 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
         const dn__value_info *group = &graph->values[dn__group_of(graph, v)];
         dn__tensor *tensor = &graph->values[v].tensor;
-        if (group->mixed || group->shared.type == DN__F32)
+        if (group->group_is_mixed || group->group_quantization.type == DN__F32)
             continue;
-        tensor->type = group->shared.type;
-        tensor->scale = group->shared.scale;
-        tensor->zero_point = group->shared.zero_point;
+        tensor->type = group->group_quantization.type;
+        tensor->scale = group->group_quantization.scale;
+        tensor->zero_point = group->group_quantization.zero_point;
     }
     dn__remove_casts(graph);
 }
@@ -10296,13 +10322,13 @@ static dn__value_info *dn__view_root(const dn__graph *graph, dn__value value, in
 {
     dn__value_info *info = &graph->values[value];
     for (*channel = 0; info->parent; info = &graph->values[info->parent])
-        *channel += info->channel;
+        *channel += info->parent_channel;
     return info;
 }
 
 /* A value's tensor, with its address in the plan's block of `memory`. If that is NULL, or the value needs no memory, it
  * has its strides but no data. */
-static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory)
+static dn__tensor dn__bind_tensor(const dn__graph *graph, dn__value value, char *memory)
 {
     int channel;
     const dn__value_info *root = dn__view_root(graph, value, &channel);
@@ -10318,7 +10344,7 @@ static dn__tensor dn__bind(const dn__graph *graph, dn__value value, char *memory
 /* Gives the plan's input, ops and heads their tensors: shapes and strides, and addresses unless `memory` is NULL. */
 static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
 {
-    plan->input = dn__bind(graph, DN__INPUT, memory);
+    plan->input = dn__bind_tensor(graph, DN__INPUT, memory);
     if (plan->time_steps) { /* the graph has the time steps as more channels, but they are filled image by image */
         plan->input.c /= plan->time_steps;
         plan->input.image_stride /= plan->time_steps;
@@ -10326,17 +10352,19 @@ static void dn__bind_plan(const dn__graph *graph, dn__plan *plan, char *memory)
     for (int i = 0; i < graph->node_count; i++) {
         const dn__node *node = &graph->nodes[i];
         for (int j = 0; j < DN__MAX_SRC; j++)
-            plan->ops[i].src[j] = dn__bind(graph, node->src[j], memory);
-        plan->ops[i].dst = dn__bind(graph, node->dst, memory);
+            plan->ops[i].src[j] = dn__bind_tensor(graph, node->src[j], memory);
+        plan->ops[i].dst = dn__bind_tensor(graph, node->dst, memory);
     }
-    for (int i = 0; i < graph->grid_count; i++) {
-        const dn__grid_source *source = &graph->grid_sources[i];
-        plan->grids[i].anchor_input = dn__bind(graph, source->anchor_input, memory);
+    for (int i = 0; i < graph->head_count; i++) {
+        const dn__head_source *source = &graph->head_sources[i];
+        plan->head_grids[i].anchor_input = dn__bind_tensor(graph, source->anchor_input, memory);
         for (int field = 0; field < DN__FIELDS; field++)
-            plan->grids[i].fields[field].tensor = dn__bind(
-                graph, dn__uses_field(&plan->grids[i], field, &plan->options) ? source->fields[field] : DN__NO_VALUE,
+            plan->head_grids[i].fields[field].tensor = dn__bind_tensor(
+                graph,
+                dn__uses_field(&plan->head_grids[i], field, &plan->options) ? source->fields[field] : DN__NO_VALUE,
                 memory);
-        plan->grids[i].tree = source->tree ? (const dn__tree_node *)dn__bind(graph, source->tree, memory).data : NULL;
+        plan->head_grids[i].tree =
+            source->tree ? (const dn__tree_node *)dn__bind_tensor(graph, source->tree, memory).data : NULL;
     }
 }
 
@@ -10364,9 +10392,9 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         info->bytes = dn__round_up(info->bytes * (info->constant ? 1 : plan->options.batch), DN__TENSOR_ALIGNMENT);
     }
     plan->storage_count = graph->value_count;
-    plan->input_format = graph->recipe.format;
-    plan->grids = graph->grids;
-    plan->grid_count = graph->grid_count;
+    plan->input_format = graph->processing.format;
+    plan->head_grids = graph->head_grids;
+    plan->head_count = graph->head_count;
     plan->op_count = graph->node_count;
     plan->ops = DN__NEW(arena, dn__op, graph->node_count);
     if (!plan->ops)
@@ -10416,8 +10444,8 @@ static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
         if (info->kept || (info->planar && (info->readers || !info->constant)))
             dn__extend_lifetime(graph, v, info->planar ? 0 : INT_MAX, INT_MAX);
     }
-    for (int g = 0; g < graph->grid_count; g++)
-        dn__extend_lifetime(graph, graph->grid_sources[g].tree, 0, INT_MAX);
+    for (int g = 0; g < graph->head_count; g++)
+        dn__extend_lifetime(graph, graph->head_sources[g].tree, 0, INT_MAX);
 }
 
 /* Greedy by size: the largest value goes first, each into the lowest gap that is free for its whole lifetime. Returns
@@ -10476,20 +10504,20 @@ static uint64_t dn__assign_memory_linearly(dn__graph *graph, const dn__plan *pla
     for (dn__value_info *info = infos + DN__INPUT; info < infos + graph->value_count; info++)
         if (info->last_use == INT_MAX) {
             dn__reuse_or_extend(infos, info, &total);
-            info->assignment = freed; /* so that the scan skips it; it never joins the free list */
+            info->memory_state = freed; /* so that the scan skips it; it never joins the free list */
         }
     for (int i = 0, now = 0, channel; i < graph->node_count; now += !plan->ops[i++].fused_with_next) {
         const dn__node *node = &graph->nodes[i];
         const dn__value operands[] = {node->src[0], node->src[1], node->src[2], node->dst};
         for (int j = 0; j < DN__COUNT(operands); j++) {
             dn__value_info *root = dn__view_root(graph, operands[j], &channel);
-            if (root->assignment == unassigned && root->first_use == now) {
+            if (root->memory_state == unassigned && root->first_use == now) {
                 dn__reuse_or_extend(infos, root, &total);
-                root->assignment = assigned;
+                root->memory_state = assigned;
             }
-            if (root->assignment != assigned || root->last_use != now)
+            if (root->memory_state != assigned || root->last_use != now)
                 continue;
-            root->assignment = freed;
+            root->memory_state = freed;
             root->next_assigned = infos[DN__NO_VALUE].next_assigned;
             infos[DN__NO_VALUE].next_assigned = (dn__value)(root - infos);
         }
@@ -10611,13 +10639,13 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
     float *variances = means + count, *rows = variances + count;
     const int indices[] = {node->biases, node->shifts, node->scales, node->scales + 1, node->scales + 2};
     if (node->weights)
-        DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[node->weights], first, count,
-                                                              rows, biases, error));
+        DN__TRY(graph->parsed_model->front_end->read_parameter(weights, &graph->parameters[node->weights], first, count,
+                                                               rows, biases, error));
     memset(biases, 0, count * sizeof(float)); /* that read has used them as scratch memory */
     /* Reads the biases if there are some, and with a batch norm its shifts, scales, means and variances. */
     for (int i = !node->biases; i < (node->scales ? DN__COUNT(indices) : 1); i++)
-        DN__TRY(graph->description->front_end->read_parameter(weights, &graph->parameters[indices[i]], first, count,
-                                                              buffer + (size_t)i * count, NULL, error));
+        DN__TRY(graph->parsed_model->front_end->read_parameter(weights, &graph->parameters[indices[i]], first, count,
+                                                               buffer + (size_t)i * count, NULL, error));
 
     for (int f = 0; f < count; f++) {
         float factor = 1;
@@ -10655,8 +10683,8 @@ static inline float dn__write_int8_filter(dn__writer *writer, const float *weigh
 DN__BEGIN_LOAD_TIME_CODE
 
 /* == Network ==========================================================================================================
- * A model is a description (its parsed file) and its weights, packed for a backend (CPU or GPU). A front end is the
- * code for one file format, cfg or ONNX, and builds the graph from the description. A network is a plan (the ops for
+ * A model is its parsed file and its weights, packed for a backend (CPU or GPU). A front end is the
+ * code for one file format, cfg or ONNX, and builds the graph from the parsed file. A network is a plan (the ops for
  * one input size and batch) over a model, with memory to run in; its clones are other plans over the same model. Uses:
  * CPU backend, Tensor types, Planner, Filter loading. */
 
@@ -10670,7 +10698,7 @@ typedef struct dn__model {
     int references; /* the networks over it; changed atomically */
     dn_hooks hooks;
     dn_options options; /* as it was loaded, pointing to its own hooks and `keep` */
-    dn__description description;
+    dn__parsed_model parsed_model;
     uint64_t seen; /* the images that the weights were trained on */
     void *weights; /* the packed weights of all ops, on the device; NULL until they are loaded */
 } dn__model;
@@ -10695,24 +10723,24 @@ struct dn_net {
     char *memory;        /* on the device: the tensors, then the backend's workspace. NULL in a dry run */
     size_t tensor_bytes; /* of the former */
 
-    int inputs_set;      /* the items of the input that hold values */
-    int last_batch;      /* the images of the last run, whose outputs can be read; or 0 */
-    int is_lent;         /* by a trainer, which has budgeted the memory, so a pipeline makes no clones of it */
-    int in_pipeline;     /* it runs on a pipeline's threads, where the should_stop hook is not polled */
-    int tail_ops;        /* at the end of the plan, that no head needs */
-    int inputs_written;  /* dn_net_write has filled an input besides the image, which no longer holds ones */
-    int stateful_images; /* the images whose recurrent states the next run takes over; -1 to clear all */
+    int filled_images;        /* the items of the input that hold values */
+    int last_batch;           /* the images of the last run, whose outputs can be read; or 0 */
+    int is_lent;              /* by a trainer, which has budgeted the memory, so a pipeline makes no clones of it */
+    int in_pipeline;          /* it runs on a pipeline's threads, where the should_stop hook is not polled */
+    int ops_after_heads;      /* at the end of the plan, that no head needs */
+    int other_inputs_written; /* dn_net_write has filled an input besides the image, which no longer holds ones */
+    int images_with_state;    /* the images whose recurrent states the next run takes over; -1 to clear all */
 
     /* On the host. */
-    void *results;    /* a detector's candidates and NMS's hash table, or a classifier's scores */
-    int *counts;      /* of each image's candidates */
-    double *seconds;  /* of each op, for profiles */
-    float *staging;   /* room for a recurrent state or another input of the whole batch, or for an embedding */
-    float *instances; /* for each image, its detections' keypoints, or their mask coefficients and the prototypes */
-    struct dn__masks *masks; /* one for each image */
-    float *output;           /* what dn_net_output has lent */
-    dn_detection *tiled;     /* the detections of all tiles */
-    int tiled_count, tiled_capacity;
+    void *results;         /* a detector's candidates and NMS's hash table, or a classifier's scores */
+    int *candidate_counts; /* of each image's candidates */
+    double *op_seconds;    /* of each op, for profiles */
+    float *staging;        /* room for a recurrent state or another input of the whole batch, or for an embedding */
+    float *extras; /* for each image, its detections' keypoints, or their mask coefficients and the prototypes */
+    struct dn__masks *masks;       /* one for each image */
+    float *output;                 /* what dn_net_output has lent */
+    dn_detection *tile_detections; /* the detections of all tiles */
+    int tile_detection_count, tile_detection_capacity;
 };
 
 /* Refuses a dn_options with a value out of range. */
@@ -10736,7 +10764,7 @@ static dn_status dn__check_options(const dn_options *options, dn_error *error)
     return DN_OK;
 }
 
-/* Makes a model with its own copy of the options, but no description or weights yet. */
+/* Makes a model with its own copy of the options, but no parsed file or weights yet. */
 static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_error *error)
 {
     dn__arena arena = dn__arena_on(options->hooks);
@@ -10765,16 +10793,16 @@ static dn_status dn__model_new(dn__model **out, const dn_options *options, dn_er
 static dn_status dn__model_build(const dn__model *model, const dn_options *options, dn__graph *graph, dn__arena *arena,
                                  dn__warnings *warnings, dn_error *error)
 {
-    dn__builder b = dn__builder_on(&model->description, graph, arena, error);
+    dn__builder b = dn__builder_on(&model->parsed_model, graph, arena, error);
     b.warnings = warnings;
     b.options = options;
     dn_status status = dn__build(&b, options->width, options->height);
-    if (status && error && b.size_matters)
+    if (status && error && b.suggests_other_size)
         dn__suggest_sizes(&b);
     for (int i = 0; !status && i < options->keep_count; i++)
         if (options->keep[i] < 0 || options->keep[i] >= graph->layer_count)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no layer %d; its layers are 0 to %d",
-                            model->description.name, options->keep[i], graph->layer_count - 1);
+                            model->parsed_model.name, options->keep[i], graph->layer_count - 1);
     return status;
 }
 
@@ -10801,7 +10829,7 @@ static int dn__output_layer(const dn__graph *graph)
 /* The number of classes of a graph's detection heads, or else the number of elements in its last output. */
 static int dn__class_count(const dn__graph *graph)
 {
-    return graph->grid_count ? graph->grids[0].head.classes
+    return graph->head_count ? graph->head_grids[0].head.classes
                              : dn__size(&graph->values[graph->outputs[dn__output_layer(graph)]].tensor);
 }
 
@@ -10815,18 +10843,18 @@ static size_t dn__result_bytes(const dn_net *net)
 
 /* The floats that one image needs in a network's `extras`: the mask prototypes and each detection's coefficients, or
  * else an x, a y and a score for each keypoint of each detection. */
-static size_t dn__instance_floats(const dn_net *net)
+static size_t dn__extras_floats_per_image(const dn_net *net)
 {
-    const dn__recipe *recipe = &net->graph.recipe;
-    const dn__tensor *prototypes = &net->graph.values[recipe->prototypes].tensor;
-    if (recipe->prototypes)
+    const dn__processing *processing = &net->graph.processing;
+    const dn__tensor *prototypes = &net->graph.values[processing->prototypes].tensor;
+    if (processing->prototypes)
         return dn__add_bytes(dn__array_bytes(DN__MAX_WITH_EXTRAS, (size_t)prototypes->c), (size_t)dn__size(prototypes));
-    return dn__array_bytes(DN__MAX_WITH_EXTRAS, 3 * (size_t)recipe->keypoints);
+    return dn__array_bytes(DN__MAX_WITH_EXTRAS, 3 * (size_t)processing->keypoints);
 }
 
-static size_t dn__instance_bytes(const dn_net *net)
+static size_t dn__extras_bytes(const dn_net *net)
 {
-    return dn__array_bytes(dn__instance_floats(net), net->info.batch * sizeof(float));
+    return dn__array_bytes(dn__extras_floats_per_image(net), net->info.batch * sizeof(float));
 }
 
 static void *dn__backend_arena_alloc(void *arena, size_t bytes) { return dn__arena_alloc((dn__arena *)arena, bytes); }
@@ -10883,7 +10911,7 @@ static int dn__thread_count(const dn_options *options)
 static dn_image_options dn__image_options_of(const dn_net *net)
 {
     dn_image_options options = {net->graph.values[DN__INPUT].tensor.c == 4 ? 4 : 3, {0, 0, 0, 0}, &net->model->hooks};
-    memcpy(options.sample_range, net->graph.recipe.sample_range, sizeof options.sample_range);
+    memcpy(options.sample_range, net->graph.processing.sample_range, sizeof options.sample_range);
     return options;
 }
 
@@ -10899,19 +10927,19 @@ static void dn__fill_info(dn_net *net)
     info->backend = plan->options.backend;
     info->precision = plan->precision;
     info->layers = graph->layer_count;
-    info->heads = graph->grid_count;
+    info->heads = graph->head_count;
     info->classes = dn__class_count(graph);
     info->threads = plan->threads;
     info->device_name = plan->device;
     info->parameters = (size_t)graph->parameter_floats;
     info->seen = net->model->seen;
     info->states = graph->state_count;
-    for (int g = 0; g < graph->grid_count && plan->options.embeddings && !info->embedding_size; g++)
-        if (graph->grids[g].head.kind != DN__HEAD_ANCHOR_FREE)
-            info->embedding_size = graph->grids[g].fields[DN__EXTRAS].length;
-    info->task = graph->recipe.task;
-    info->names = graph->recipe.names;
-    info->keypoints = graph->recipe.keypoints;
+    for (int g = 0; g < graph->head_count && plan->options.embeddings && !info->embedding_size; g++)
+        if (graph->head_grids[g].head.kind != DN__HEAD_ANCHOR_FREE)
+            info->embedding_size = graph->head_grids[g].fields[DN__EXTRAS].length;
+    info->task = graph->processing.task;
+    info->names = graph->processing.names;
+    info->keypoints = graph->processing.keypoints;
     info->inputs = graph->input_count;
     info->outputs = graph->output_count;
     for (int i = 0; i < graph->layer_count; i++)
@@ -10942,7 +10970,7 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__node));
     dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
     for (int i = 0; i < graph->node_count; i++)
-        net->tail_ops += graph->nodes[i].after_heads;
+        net->ops_after_heads += graph->nodes[i].after_heads;
 
     dn__fill_info(net);
     plan->max_candidates = (int)fmin((double)graph->boxes * info->classes, DN__MAX_CANDIDATES);
@@ -10954,10 +10982,10 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     uint64_t weight_bytes = dn__assign_weight_memory(plan, NULL);
     info->work_bytes = dn__add_bytes(dn__add_bytes(tensor_bytes, plan->scratch_bytes),
                                      info->backend ? plan->overhead_bytes
-                                                   : dn__add_bytes(dn__result_bytes(net), dn__instance_bytes(net)));
+                                                   : dn__add_bytes(dn__result_bytes(net), dn__extras_bytes(net)));
     if (dn__add_bytes(info->work_bytes, weight_bytes) == DN__TOO_MUCH)
         return dn__fail(error, DN_ERROR_MEMORY, "%s: the network is too large for this machine",
-                        net->model->description.name);
+                        net->model->parsed_model.name);
     net->tensor_bytes = (size_t)tensor_bytes;
     info->weight_bytes = (size_t)weight_bytes;
     return DN_OK;
@@ -11054,7 +11082,7 @@ static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
     if (plan->free_bytes)
         snprintf(available, sizeof available, "%s%llu MiB are %s", *limit ? " and " : "",
                  (unsigned long long)plan->free_bytes >> 20, plan->options.backend ? "free" : "installed");
-    return dn__fail(error, DN_ERROR_MEMORY, "%s needs %llu MiB on %s, but %s%s; %s", (*net)->model->description.name,
+    return dn__fail(error, DN_ERROR_MEMORY, "%s needs %llu MiB on %s, but %s%s; %s", (*net)->model->parsed_model.name,
                     ((unsigned long long)dn__needed_bytes(*net) >> 20) + 1, plan->device, limit, available, advice);
 }
 
@@ -11062,20 +11090,20 @@ static dn_status dn__net_fit_memory(dn_net **net, dn_error *error)
 
 /* The parallel loading of a model's weights. Each loader takes an equal range of their bytes, through a buffer of its
  * own. */
-typedef struct dn__loading {
+typedef struct dn__load_job {
     dn_net *net;
     const dn__weights *weights;
     int loaders;
     size_t buffer_floats; /* of each loader */
     float *buffers;
     dn_error *errors; /* one for each loader */
-} dn__loading;
+} dn__load_job;
 
 /* One of the parallel tasks that load weights: reads, folds and packs the filters that start in its equal share of the
  * packed weights' bytes. */
 static void dn__load_task(void *context, int loader, int thread)
 {
-    const dn__loading *job = (const dn__loading *)context;
+    const dn__load_job *job = (const dn__load_job *)context;
     dn__plan *plan = &job->net->plan;
     const dn__graph *graph = &job->net->graph;
     dn_error *error = &job->errors[loader];
@@ -11103,7 +11131,7 @@ static void dn__load_task(void *context, int loader, int thread)
 static dn_status dn__net_pack_weights(dn_net *net, const dn__weights *weights, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
-    dn__loading job;
+    dn__load_job job;
     job.net = net;
     job.weights = weights;
     job.buffer_floats = dn__filter_buffer_floats(&net->graph) + 1;
@@ -11125,7 +11153,7 @@ static dn_status dn__net_pack_weights(dn_net *net, const dn__weights *weights, d
 static dn_status dn__upload_constants(dn_net *net, char *memory, dn_error *error)
 {
     for (dn__value v = DN__INPUT; v < net->graph.value_count; v++) {
-        const dn__tensor tensor = dn__bind(&net->graph, v, memory);
+        const dn__tensor tensor = dn__bind_tensor(&net->graph, v, memory);
         if (net->graph.values[v].constant && tensor.data)
             DN__TRY(net->backend->upload(&net->plan, tensor.data, net->graph.values[v].constant,
                                          dn__size(&tensor) * sizeof(float), error));
@@ -11141,8 +11169,8 @@ static size_t dn__staging_floats(const dn_net *net)
     double most = 0;
     for (int i = 0; i < graph->state_count; i++)
         most = fmax(most, (double)dn__size(&graph->values[graph->states[i].in].tensor) * net->info.batch);
-    for (int g = 0; g < graph->grid_count; g++)
-        most = fmax(most, graph->grids[g].fields[DN__EXTRAS].length);
+    for (int g = 0; g < graph->head_count; g++)
+        most = fmax(most, graph->head_grids[g].fields[DN__EXTRAS].length);
     for (int i = 0; i < graph->input_count; i++)
         if (graph->input_ports[i].value != DN__INPUT)
             most = fmax(most, (double)graph->input_ports[i].array.count * net->info.batch);
@@ -11160,10 +11188,10 @@ static dn_status dn__reset_other_inputs(dn_net *net, dn_error *error)
             continue;
         for (size_t i = 0; i < floats; i++)
             net->staging[i] = 1;
-        DN__TRY(net->backend->upload(&net->plan, dn__bind(&net->graph, port->value, net->memory).data, net->staging,
-                                     floats * sizeof(float), error));
+        DN__TRY(net->backend->upload(&net->plan, dn__bind_tensor(&net->graph, port->value, net->memory).data,
+                                     net->staging, floats * sizeof(float), error));
     }
-    net->inputs_written = 0;
+    net->other_inputs_written = 0;
     return DN_OK;
 }
 
@@ -11181,17 +11209,17 @@ static dn_status dn__net_allocate(dn_net *net, const dn__weights *weights, dn_er
     DN__TRY(net->backend->allocate(plan, net->tensor_bytes + plan->scratch_bytes, &memory, error));
     net->memory = (char *)memory;
     net->results = dn__allocate(&model->hooks, dn__result_bytes(net));
-    net->counts = DN__NEW(&net->arena, int, net->info.batch);
-    net->seconds = DN__NEW(&net->arena, double, plan->op_count);
+    net->candidate_counts = DN__NEW(&net->arena, int, net->info.batch);
+    net->op_seconds = DN__NEW(&net->arena, double, plan->op_count);
     net->staging = DN__NEW(&net->arena, float, dn__staging_floats(net));
-    net->stateful_images = -1;
-    if (!net->results || !net->counts || !net->seconds || !net->staging)
+    net->images_with_state = -1;
+    if (!net->results || !net->candidate_counts || !net->op_seconds || !net->staging)
         return dn__out_of_memory(error, dn__result_bytes(net));
-    if (dn__instance_floats(net)) {
-        net->instances = (float *)dn__allocate(&model->hooks, dn__instance_bytes(net));
+    if (dn__extras_floats_per_image(net)) {
+        net->extras = (float *)dn__allocate(&model->hooks, dn__extras_bytes(net));
         net->masks = DN__NEW(&net->arena, struct dn__masks, net->info.batch);
-        if (!net->instances || !net->masks)
-            return dn__out_of_memory(error, dn__instance_bytes(net));
+        if (!net->extras || !net->masks)
+            return dn__out_of_memory(error, dn__extras_bytes(net));
     }
     plan->scratch = net->memory + net->tensor_bytes;
     dn__assign_weight_memory(plan, (char *)model->weights);
@@ -11242,7 +11270,7 @@ static dn_status dn__net_end_load(dn_net **net, const dn__weights *weights, dn_e
 }
 
 /* Fails unless a clone can use its source's packed weights. A fully connected layer's fit one input size only, and so
- * do any that constant folding has computed from the size, which `folded_checksum` detects. */
+ * do any that constant folding has computed from the size, which `folded_weights_checksum` detects. */
 static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source, dn_error *error)
 {
     const dn__plan *plan = &net->plan, *old = &source->plan;
@@ -11254,11 +11282,11 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
             j++;
         const dn__op *was = &old->ops[j++];
         if (j > old->op_count || op->layer != was->layer ||
-            net->graph.folded_checksum != source->graph.folded_checksum || op->src[0].c != was->src[0].c ||
-            op->dst.c != was->dst.c || op->x.size != was->x.size || op->y.size != was->y.size ||
-            op->weight_layout != was->weight_layout)
+            net->graph.folded_weights_checksum != source->graph.folded_weights_checksum ||
+            op->src[0].c != was->src[0].c || op->dst.c != was->dst.c || op->x.size != was->x.size ||
+            op->y.size != was->y.size || op->weight_layout != was->weight_layout)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the weights of layer %d fit only an input of %d x %d",
-                            net->model->description.name, op->layer, source->info.input.width,
+                            net->model->parsed_model.name, op->layer, source->info.input.width,
                             source->info.input.height);
     }
     return DN_OK;
@@ -11336,9 +11364,9 @@ DARKNET_API void dn_net_free(dn_net *net)
         backend->close(&net->plan);
     dn__thread_pool_close(&net->pool);
     dn__release(net->results);
-    dn__release(net->instances);
+    dn__release(net->extras);
     dn__release(net->output);
-    dn__release(net->tiled);
+    dn__release(net->tile_detections);
     dn__release(net->arena.blocks);
     if (model)
         dn__release(model->arena.blocks);
@@ -11386,25 +11414,26 @@ static dn_status dn__begin_run(dn_net *net, const void *inputs, int count, dn_er
                         "%d inputs are out of range: the network takes 1 to %d; load it with "
                         "a larger `batch` for more",
                         count, net->info.batch);
-    net->inputs_set = net->last_batch = 0;
+    net->filled_images = net->last_batch = 0;
     return DN_OK;
 }
 
 /* Copies the recurrent states that the last run wrote to where the next reads them, or zeroes them after a reset, which
- * sets stateful_images to -1. They pass through the host, so that a backend may repeat a run without taking a time
+ * sets images_with_state to -1. They pass through the host, so that a backend may repeat a run without taking a time
  * step. */
 static dn_status dn__advance_states(dn_net *net, dn_error *error)
 {
     const dn__graph *graph = &net->graph;
     for (int i = 0; i < graph->state_count; i++) {
         const dn__recurrent_state *state = &graph->states[i];
-        dn__tensor in = dn__bind(graph, state->in, net->memory), out = dn__bind(graph, state->out, net->memory);
+        dn__tensor in = dn__bind_tensor(graph, state->in, net->memory),
+                   out = dn__bind_tensor(graph, state->out, net->memory);
         size_t bytes =
-            in.image_stride * sizeof(float) * (net->stateful_images < 0 ? net->info.batch : net->stateful_images);
-        if (net->stateful_images > 0)
-            DN__TRY(net->backend->read(&net->plan, &out, net->stateful_images, net->staging, error));
+            in.image_stride * sizeof(float) * (net->images_with_state < 0 ? net->info.batch : net->images_with_state);
+        if (net->images_with_state > 0)
+            DN__TRY(net->backend->read(&net->plan, &out, net->images_with_state, net->staging, error));
         DN__TRY(
-            net->backend->upload(&net->plan, in.data, net->stateful_images < 0 ? NULL : net->staging, bytes, error));
+            net->backend->upload(&net->plan, in.data, net->images_with_state < 0 ? NULL : net->staging, bytes, error));
     }
     return DN_OK;
 }
@@ -11412,7 +11441,7 @@ static dn_status dn__advance_states(dn_net *net, dn_error *error)
 DARKNET_API void dn_net_reset(dn_net *net)
 {
     if (net)
-        net->stateful_images = -1;
+        net->images_with_state = -1;
 }
 
 /* Runs `count` inputs that are in place, without waiting for the device: all ops, or only those that the detection
@@ -11420,17 +11449,17 @@ DARKNET_API void dn_net_reset(dn_net *net)
 static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *error)
 {
     DN__TRY(dn__advance_states(net, error));
-    net->plan.skipped_ops = heads_only ? net->tail_ops : 0;
+    net->plan.skipped_ops = heads_only ? net->ops_after_heads : 0;
     DN__TRY(net->backend->run(&net->plan, count, NULL, error));
-    net->last_batch = net->stateful_images = count;
-    net->inputs_set = dn__max(net->inputs_set, count);
+    net->last_batch = net->images_with_state = count;
+    net->filled_images = dn__max(net->filled_images, count);
     return DN_OK;
 }
 
 DARKNET_API dn_status dn_forward(dn_net *net, const float *inputs, int count, dn_error *error)
 {
     /* NULL reuses the inputs that are in place. If there are too few of those, dn__begin_run gives the error. */
-    if (inputs || !net || count < 1 || count > net->inputs_set) {
+    if (inputs || !net || count < 1 || count > net->filled_images) {
         DN__TRY(dn__begin_run(net, inputs, count, error));
         DN__TRY(net->backend->write(&net->plan, inputs, count, error));
     }
@@ -11447,28 +11476,28 @@ DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
  * images that it holds. dn__begin_run clears that count, so it is restored after writing any other input. */
 DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
 {
-    int inputs_set = net ? net->inputs_set : 0;
+    int inputs_set = net ? net->filled_images : 0;
     if (net && !dn_net_input(net, input))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no input %d; its inputs are 0 to %d",
-                        net->model->description.name, input, net->graph.input_count - 1);
+                        net->model->parsed_model.name, input, net->graph.input_count - 1);
     DN__TRY(dn__begin_run(net, values, count, error));
     const dn__port *port = &net->graph.input_ports[input];
     if (port->value == DN__INPUT) {
         DN__TRY(net->backend->write(&net->plan, values, count, error));
         inputs_set = count;
     } else {
-        net->inputs_written = 1;
-        DN__TRY(net->backend->upload(&net->plan, dn__bind(&net->graph, port->value, net->memory).data, values,
+        net->other_inputs_written = 1;
+        DN__TRY(net->backend->upload(&net->plan, dn__bind_tensor(&net->graph, port->value, net->memory).data, values,
                                      port->array.count * count * sizeof(float), error));
     }
-    net->inputs_set = inputs_set;
+    net->filled_images = inputs_set;
     return DN_OK;
 }
 
 /* Copies out an output or a kept layer's tensor as NCHW floats, for `count` items of the last run from `first` on. */
 static dn_status dn__read_value(dn_net *net, dn__value value, int first, int count, float *values, dn_error *error)
 {
-    dn__tensor tensor = dn__bind(&net->graph, value, net->memory);
+    dn__tensor tensor = dn__bind_tensor(&net->graph, value, net->memory);
     tensor.data = (char *)tensor.data + dn__offset(&tensor, first, 0, 0) * dn__type_bytes(tensor.type);
     return net->backend->read(&net->plan, &tensor, count, values, error);
 }
@@ -11511,11 +11540,11 @@ DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *
     if (!net || !timings || !net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_profile needs a network that has run, and room for timings");
     memset(timings, 0, sizeof *timings * net->info.layers);
-    DN__TRY(net->backend->run(&net->plan, net->last_batch, net->seconds, error));
+    DN__TRY(net->backend->run(&net->plan, net->last_batch, net->op_seconds, error));
     DN__TRY(net->backend->wait(&net->plan, error));
     for (int i = 0; i < net->plan.op_count - net->plan.skipped_ops; i++) {
         const dn__op *op = &net->plan.ops[i];
-        timings[op->layer].seconds += net->seconds[i];
+        timings[op->layer].seconds += net->op_seconds[i];
         if (op->kind == DN__OP_CONV || !timings[op->layer].algorithm)
             timings[op->layer].algorithm = op->algorithm_name;
     }
@@ -11537,11 +11566,11 @@ enum {
     DN__INTEGER,
     DN__REAL,
     DN__LIST,
-    DN__WORD, /* one of those in `fallback`, of which the first is the default */
+    DN__WORD, /* one of those in `default_text`, of which the first is the default */
     DN__ACTIVATION,
     DN__PATH,
-    DN__STRIDES,   /* a positive number, or two as in PyTorch: the vertical one and the horizontal */
-    DN__FORM = 15, /* the mask that takes one of the above from a key's type */
+    DN__STRIDES,        /* a positive number, or two as in PyTorch: the vertical one and the horizontal */
+    DN__FORM_MASK = 15, /* the mask that takes one of the above from a key's type */
     /* And when it matters, if not always. */
     DN__TRAINING = 16,    /* a bad value is only a warning when running */
     DN__IGNORED = 32,     /* earns a warning; with DN__TRAINING, only when training, and not at its default */
@@ -11552,8 +11581,8 @@ enum {
 /* The declaration of a key of a cfg. */
 typedef struct dn__key {
     const char *name;
-    int type;             /* one of the forms, such as DN__REAL, with any of the flags, such as DN__TRAINING */
-    const char *fallback; /* the default, or words for one that the layer works out; empty for none */
+    int type;                 /* one of the forms, such as DN__REAL, with any of the flags, such as DN__TRAINING */
+    const char *default_text; /* the default, or words for one that the layer works out; empty for none */
 #ifdef DN__KEEP_MEANINGS
     const char *meaning; /* only the program that writes docs/cfg.md compiles these in */
 #endif
@@ -11592,21 +11621,21 @@ typedef struct dn__section {
 } dn__section;
 
 /* The variant of the weights file's layout, which differs between the forks of Darknet. */
-typedef struct dn__dialect {
-    int pjreddie;         /* his order of recurrent gates, and no biases in [batchnorm]; otherwise AlexeyAB's */
-    int transposed;       /* the weights of [connected] are transposed, as in the oldest files */
-    int ignores_dontload; /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
-    int never_transposed; /* whatever the cfg's `flipped` says, as the trainer holds weights in memory */
-    int skips_group;      /* it was trained by a Darknet that does not know `group` */
-} dn__dialect;
+typedef struct dn__file_variant {
+    int pjreddie;          /* his order of recurrent gates, and no biases in [batchnorm]; otherwise AlexeyAB's */
+    int transposed;        /* the weights of [connected] are transposed, as in the oldest files */
+    int ignores_dontload;  /* it also has what the cfg's dontload and numload leave out, as our trainer saves it */
+    int never_transposed;  /* whatever the cfg's `flipped` says, as the trainer holds weights in memory */
+    int ignores_group_key; /* it was trained by a Darknet that does not know `group` */
+} dn__file_variant;
 
 typedef struct dn__cfg {
     const char *name;
     dn__section *sections; /* [net], then the layers */
     int section_count;
     int trains; /* it was read for training */
-    dn__dialect dialect;
-    const struct dn__quantized_table *table; /* of its weights, if they are quantised */
+    dn__file_variant file_variant;
+    const struct dn__quantized_table *quantized_table; /* of its weights, if they are quantised */
 } dn__cfg;
 
 /* The row of the table of activations with this name, or with one that PyTorch's ports use for it; or NULL. */
@@ -11744,11 +11773,11 @@ static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena
 /* If a value does not have its key's form, writes what is wrong with it and returns nonzero. */
 static int dn__value_problem(const dn__key *key, const char *value, char *problem, size_t size)
 {
-    int form = key->type & DN__FORM;
+    int form = key->type & DN__FORM_MASK;
     double number = 0;
     if (form == DN__WORD || form == DN__ACTIVATION) {
         char names[360];
-        const char *words = form == DN__WORD ? key->fallback : dn__activation_names(names, sizeof names);
+        const char *words = form == DN__WORD ? key->default_text : dn__activation_names(names, sizeof names);
         if (dn__word_index(value, words) >= 0 || (form == DN__ACTIVATION && dn__activation_named(value)))
             return 0;
         dn__spelling_hint spelling = dn__spelling_hint_for(value);
@@ -11777,8 +11806,8 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
 static int dn__is_default(const dn__key *key, const char *value)
 {
     double given, fallback;
-    return dn__same_word(value, key->fallback) ||
-           (dn__parse_number(value, &given) && dn__parse_number(key->fallback, &fallback) && given == fallback);
+    return dn__same_word(value, key->default_text) ||
+           (dn__parse_number(value, &given) && dn__parse_number(key->default_text, &fallback) && given == fallback);
 }
 
 /* Checks an entry against its key's declaration. An unknown or ignored key is a warning, and a bad or unsupported value
@@ -11822,7 +11851,7 @@ static dn_status dn__read_tree_nodes(dn__section *section, dn__text *text, dn__a
         const char *word = line + strlen(line);
         int index = section->tree_size;
         double parent;
-        while (word > line && !dn__blank(word - 1))
+        while (word > line && !dn__blank_bytes(word - 1))
             word--;
         if (!*line)
             continue;
@@ -11875,7 +11904,7 @@ static dn_status dn__read_tree(const dn__cfg *cfg, dn__section *section, dn__are
  * report an error at a line. The builder `b` holds the graph so far and the current layer, and a dn__value names a
  * tensor of that graph. Uses: Cfg reader, Graph. */
 
-static const dn__cfg *dn__cfg_of(const dn__builder *b) { return (const dn__cfg *)b->description->content; }
+static const dn__cfg *dn__cfg_of(const dn__builder *b) { return (const dn__cfg *)b->parsed_model->content; }
 
 /* The section of the builder's layer, or for layer -1, [net]. */
 static const dn__section *dn__section_of(const dn__builder *b) { return &dn__cfg_of(b)->sections[b->layer + 1]; }
@@ -11899,14 +11928,14 @@ static dn__value dn__reject_in(dn__builder *b, const dn__section *section, const
     va_end(arguments);
     const dn__entry *entry = dn__find_entry(section, key);
     if (!b->status)
-        b->status = dn__fail(b->error, DN_ERROR_FORMAT, "%s:%d: [%s] %s%s%s", b->description->name,
+        b->status = dn__fail(b->error, DN_ERROR_FORMAT, "%s:%d: [%s] %s%s%s", b->parsed_model->name,
                              entry ? entry->line : section->line, section->name, key, *key ? ": " : "", cause);
     return DN__NO_VALUE;
 }
 
 /* These record an error in the current layer's section. dn__reject_size is for one that another input size may mend. */
 #define dn__reject(b, ...) dn__reject_in(b, dn__section_of(b), __VA_ARGS__)
-#define dn__reject_size(b, ...) ((b)->size_matters |= !(b)->status, dn__reject(b, __VA_ARGS__))
+#define dn__reject_size(b, ...) ((b)->suggests_other_size |= !(b)->status, dn__reject(b, __VA_ARGS__))
 
 /* -- Options -- */
 
@@ -11917,11 +11946,11 @@ static int dn__cfg_has(const dn__builder *b, const char *key) { return dn__find_
 static const char *dn__option(const dn__builder *b, const char *key)
 {
     const dn__entry *entry = dn__find_entry(dn__section_of(b), key);
-    return entry ? entry->value : dn__find_key(dn__section_of(b), key)->fallback;
+    return entry ? entry->value : dn__find_key(dn__section_of(b), key)->default_text;
 }
 
 /* A key's value or default as a number; 0 if it is none. */
-static double dn__number(const dn__builder *b, const char *key)
+static double dn__cfg_double(const dn__builder *b, const char *key)
 {
     double number;
     return dn__parse_number(dn__option(b, key), &number) ? number : 0;
@@ -11930,9 +11959,9 @@ static double dn__number(const dn__builder *b, const char *key)
 /* A key's value or default as an int. It is clamped, as a key of training is not checked unless the network trains. */
 static int dn__cfg_int(const dn__builder *b, const char *key)
 {
-    return (int)fmin(fmax(dn__number(b, key), -INT_MAX), INT_MAX);
+    return (int)fmin(fmax(dn__cfg_double(b, key), -INT_MAX), INT_MAX);
 }
-static float dn__cfg_float(const dn__builder *b, const char *key) { return (float)dn__number(b, key); }
+static float dn__cfg_float(const dn__builder *b, const char *key) { return (float)dn__cfg_double(b, key); }
 /* A key's value as an int, or if the layer leaves it out, `otherwise`. */
 static int dn__cfg_int_or(const dn__builder *b, const char *key, int otherwise)
 {
@@ -11958,7 +11987,7 @@ static float dn__cfg_float_in(dn__builder *b, const char *key, float least, floa
 /* The index of a key's word among those that it declares. A word that is not known counts as the default. */
 static int dn__cfg_choice(const dn__builder *b, const char *key)
 {
-    return dn__max(dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->fallback), 0);
+    return dn__max(dn__word_index(dn__option(b, key), dn__find_key(dn__section_of(b), key)->default_text), 0);
 }
 
 /* Whether a key whose value is one of some words has this one, given or by default. */
@@ -12019,37 +12048,37 @@ static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double ro
     return index;
 }
 
-/* Declares the next array of the weights file, and returns its index. The file holds its first `stored_rows` rows, or
- * with dontload=1 none; but a file that our trainer saved holds them all, as its `dialect` (the variant of its layout)
+/* Declares the next array of the weights file, and returns its index. The file holds its first `rows_in_file` rows, or
+ * with dontload=1 none; but a file that our trainer saved holds them all, as its `file_variant`
  * says. A layer that shares its weights, or is built again for a later time step, gets the earlier array instead. */
-static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int stored_rows)
+static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int rows_in_file)
 {
     if (b->next_parameter)
         return dn__reuse_parameter(b, role, rows, row_length);
-    if (dn__cfg_of(b)->dialect.ignores_dontload)
-        stored_rows = rows;
+    if (dn__cfg_of(b)->file_variant.ignores_dontload)
+        rows_in_file = rows;
     else if (dn__cfg_int(b, "dontload"))
-        stored_rows = 0;
-    return dn__add_parameter(b, role, rows, row_length, stored_rows);
+        rows_in_file = 0;
+    return dn__add_parameter(b, role, rows, row_length, rows_in_file);
 }
 
 /* Whether the weights come from pjreddie's fork of Darknet, and not AlexeyAB's. Asking notes that the graph depends on
  * the answer. */
 static int dn__is_pjreddie(dn__builder *b)
 {
-    b->graph->depends_on_dialect = 1;
-    return dn__cfg_of(b)->dialect.pjreddie;
+    b->graph->depends_on_file_variant = 1;
+    return dn__cfg_of(b)->file_variant.pjreddie;
 }
 
 /* Declares a batch norm's scales, means and variances, and returns the index of the first. Each has a row of one value
- * for each channel, and the weights file holds only the first `stored_rows` of those. */
-static int dn__new_batch_norm(dn__builder *b, int rows, int stored_rows)
+ * for each channel, and the weights file holds only the first `rows_in_file` of those. */
+static int dn__new_batch_norm(dn__builder *b, int rows, int rows_in_file)
 {
     if (dn__cfg_int(b, "dontloadscales"))
-        stored_rows = 0;
-    int scales = dn__new_parameter(b, DN_SCALES, rows, 1, stored_rows);
-    dn__new_parameter(b, DN_MEANS, rows, 1, stored_rows);
-    dn__new_parameter(b, DN_VARIANCES, rows, 1, stored_rows);
+        rows_in_file = 0;
+    int scales = dn__new_parameter(b, DN_SCALES, rows, 1, rows_in_file);
+    dn__new_parameter(b, DN_MEANS, rows, 1, rows_in_file);
+    dn__new_parameter(b, DN_VARIANCES, rows, 1, rows_in_file);
     return scales;
 }
 
@@ -12267,8 +12296,8 @@ static void dn__build_net(dn__builder *b, int width, int height)
                    : !height ? "height"
                              : "channels",
                    "it is missing or 0; the input needs a width, a height and channels, such as 416, 416 and 3");
-    b->graph->recipe.defaults.fit = dn__cfg_int(b, "letter_box") ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
-    const char *advice = dn__parse_sample_range(dn__option(b, "sample_range"), b->graph->recipe.sample_range);
+    b->graph->processing.defaults.fit = dn__cfg_int(b, "letter_box") ? DN_FIT_LETTERBOX : DN_FIT_STRETCH;
+    const char *advice = dn__parse_sample_range(dn__option(b, "sample_range"), b->graph->processing.sample_range);
     if (advice)
         dn__reject(b, "sample_range", "%s", advice);
     dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
@@ -12348,7 +12377,8 @@ static dn__node dn__read_window(dn__builder *b)
     node.op.x = node.op.y = window;
     node.op.conv.groups =
         dn__int_if_declared(b, "xnor") && !dn__is_pjreddie(b) ? 1 : dn__max(dn__int_if_declared(b, "groups"), 1);
-    if (dn__int_if_declared(b, "group") > 1 && !dn__cfg_has(b, "groups") && !dn__cfg_of(b)->dialect.skips_group)
+    if (dn__int_if_declared(b, "group") > 1 && !dn__cfg_has(b, "groups") &&
+        !dn__cfg_of(b)->file_variant.ignores_group_key)
         node.op.conv.groups = dn__cfg_int(b, "group");
     dn__read_strides(b, &node.op);
     return node;
@@ -12370,23 +12400,23 @@ static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64
     node.weights =
         dn__new_parameter(b, DN_WEIGHTS, filters, (double)channels / groups * node.op.x.size * node.op.y.size, stored);
     b->graph->parameters[node.weights].transposed |=
-        dn__int_if_declared(b, "flipped") && !dn__cfg_of(b)->dialect.never_transposed;
+        dn__int_if_declared(b, "flipped") && !dn__cfg_of(b)->file_variant.never_transposed;
     node.binary_weights = dn__int_if_declared(b, "binary") || dn__int_if_declared(b, "xnor");
     b->graph->parameters[node.weights].binary |= node.binary_weights;
     return node;
 }
 
 /* Declares the parameters of a fully connected layer, as a convolution's node. In the file, its batch norm follows the
- * weights, and those are transposed in the oldest `dialect`, or variant of the file's layout. */
+ * weights, and those are transposed in the oldest variant of the file's layout. */
 static dn__node dn__declare_connected_parameters(dn__builder *b, int inputs, int outputs)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     node.op.conv.filters = outputs;
-    node.biases = dn__new_parameter(b, DN_BIASES, outputs, /* row_length */ 1, /* stored_rows */ outputs);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, /* stored_rows */ outputs);
+    node.biases = dn__new_parameter(b, DN_BIASES, outputs, /* row_length */ 1, /* rows_in_file */ outputs);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, outputs, inputs, /* rows_in_file */ outputs);
     if (dn__cfg_int(b, "batch_normalize"))
         node.scales = dn__new_batch_norm(b, outputs, outputs);
-    b->graph->parameters[node.weights].transposed = dn__cfg_of(b)->dialect.transposed;
+    b->graph->parameters[node.weights].transposed = dn__cfg_of(b)->file_variant.transposed;
     return node;
 }
 
@@ -12481,12 +12511,12 @@ static int dn__shared_parameter(dn__builder *b)
  * it uses that layer's parameters and declares none of its own. */
 static dn__value dn__build_convolutional(dn__builder *b)
 {
-    int own = b->next_parameter, shared = dn__shared_parameter(b);
-    b->next_parameter = shared ? shared : own;
+    int next_own_parameter = b->next_parameter, shared_parameter = dn__shared_parameter(b);
+    b->next_parameter = shared_parameter ? shared_parameter : next_own_parameter;
     dn__node node =
         dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__cfg_int(b, "filters"));
-    if (shared)
-        b->next_parameter = own;
+    if (shared_parameter)
+        b->next_parameter = next_own_parameter;
     dn__op strided = dn__defer_strides(b, &node.op); /* with antialiasing, the blur does the striding */
     dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
     return dn__cfg_int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
@@ -12516,14 +12546,14 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     dn__value columns = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
     int rows = dn__shape(b, columns).c, margin = window.size - window.stride - 2 * window.pad;
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, in.c, rows);
-    b->graph->parameters[node.weights].transposed = !dn__cfg_of(b)->dialect.never_transposed;
+    b->graph->parameters[node.weights].transposed = !dn__cfg_of(b)->file_variant.never_transposed;
     /* The initial range is sqrt(2 / fan-in), where an output sums in.c channels of ceil(size / stride)^2 windows. */
-    b->graph->parameters[node.weights].spread =
+    b->graph->parameters[node.weights].init_half_range =
         sqrtf(2.f / (float)in.c) / (float)dn__ceil_div(window.size, window.stride);
-    dn__node fold = dn__window_node(DN__OP_FOLD, dn__emit(b, node, columns), window, window);
-    dn__describe_layer(b, &fold.op, columns, 2. * in.c);
+    dn__node col2im = dn__window_node(DN__OP_FOLD, dn__emit(b, node, columns), window, window);
+    dn__describe_layer(b, &col2im.op, columns, 2. * in.c);
     dn__value out = dn__emit(
-        b, fold,
+        b, col2im,
         dn__new_value(b, filters, (int64_t)in.h * window.stride + margin, (int64_t)in.w * window.stride + margin));
     dn__tensor shape = dn__shape(b, out);
     return dn__layer_activation(b, scales ? dn__batch_norm(b, out, scales, biases)
@@ -12557,8 +12587,8 @@ static dn__value dn__build_local(dn__builder *b)
     int filters = dn__cfg_int(b, "filters");
     dn__value flat = dn__new_value(b, (int64_t)filters * shape.h * shape.w, 1, 1);
     int rows = dn__shape(b, flat).c;
-    int biases = dn__new_parameter(b, DN_BIASES, rows, /* row_length */ 1, /* stored_rows */ rows);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, /* row_length */ shape.c, /* stored_rows */ rows);
+    int biases = dn__new_parameter(b, DN_BIASES, rows, /* row_length */ 1, /* rows_in_file */ rows);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, /* row_length */ shape.c, /* rows_in_file */ rows);
     node.op.conv.groups = shape.h * shape.w;
     dn__value out = dn__reshaped(b, dn__emit(b, node, flat), 0, filters, shape.h, shape.w);
     out = dn__describe_layer(b, &unfold.op, dn__permute(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
@@ -12577,8 +12607,8 @@ static const dn__key dn__implicit_keys[] = {
 static dn__value dn__new_parameter_value(dn__builder *b, int64_t count, float mean, float spread)
 {
     int rows = (int)fmin((double)count, DN__MAX_VALUES), parameter = dn__new_parameter(b, DN_WEIGHTS, rows, 1, rows);
-    b->graph->parameters[parameter].mean = mean;
-    b->graph->parameters[parameter].spread = spread;
+    b->graph->parameters[parameter].init_mean = mean;
+    b->graph->parameters[parameter].init_half_range = spread;
     return dn__parameter_value(b, parameter, 1, 1);
 }
 
@@ -12613,7 +12643,7 @@ static dn__value dn__build_connected(dn__builder *b)
 static dn__value dn__build_batchnorm(dn__builder *b)
 {
     int channels = dn__shape(b, b->previous).c;
-    int biases = dn__new_parameter(b, DN_BIASES, channels, 1, dn__cfg_of(b)->dialect.pjreddie ? 0 : channels);
+    int biases = dn__new_parameter(b, DN_BIASES, channels, 1, dn__cfg_of(b)->file_variant.pjreddie ? 0 : channels);
     return dn__batch_norm(b, b->previous, dn__new_batch_norm(b, channels, channels), biases);
 }
 
@@ -12729,11 +12759,13 @@ static dn__value dn__build_rnn(dn__builder *b)
                               dn__write_state_value(b, dn__cfg_int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
 }
 
-/* Declares a sublayer for each of some gates. `order` has their indices as digits, in the order of the file. */
-static void dn__new_gates(dn__builder *b, dn__node *sublayers, const char *order, int channels, int reads_input)
+/* Declares a sublayer for each gate in `file_order`, which has their letters in the order of the weights file. `gates`
+ * has the letters of all the layer's gates, in the order of the array `sublayers`. */
+static void dn__new_gates(dn__builder *b, dn__node *sublayers, const char *gates, const char *file_order, int channels,
+                          int reads_input)
 {
-    for (; *order; order++)
-        sublayers[*order - '0'] = dn__new_sublayer(b, channels, dn__cfg_int(b, "output"), reads_input);
+    for (const char *gate = file_order; *gate; gate++)
+        sublayers[strchr(gates, *gate) - gates] = dn__new_sublayer(b, channels, dn__cfg_int(b, "output"), reads_input);
 }
 
 /* sum + sublayer(in), or the sum alone if the layer lacks that sublayer. */
@@ -12752,7 +12784,7 @@ static dn__value dn__build_gru(dn__builder *b)
     int outputs = dn__cfg_int(b, "output");
     for (int i = 0; i < 2; i++) {
         int reads_input = i == dn__is_pjreddie(b); /* pjreddie's files have the U first, and AlexeyAB's the W */
-        dn__new_gates(b, reads_input ? on_input : on_state, /* the gates' order in the file */ "012",
+        dn__new_gates(b, reads_input ? on_input : on_state, "zrc", /* file_order */ "zrc",
                       reads_input ? dn__shape(b, x).c : outputs, reads_input);
     }
     dn__value old = dn__read_state(b, outputs, 1, 1);
@@ -12784,27 +12816,27 @@ static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 }
 
 /* [lstm] and [conv_lstm]. Each gate has a sublayer W on the input and one U on the state, and with peephole=1, P on the
- * cell: f, i, o = logistic(W x + U h + P c);  c' = f * c + i * tanh(W x + U h);  h' = o * tanh(c')
+ * cell: f, i, o = logistic(W x + U h + P c);  g = tanh(W x + U h);  c' = f * c + i * g;  h' = o * tanh(c')
  * The peephole of o reads c'. With bottleneck=1 there is no U, and x = tanh(one more sublayer on h joined with x).
- * A string of digits lists gates, by their index in the enum, in the order of the weights file. */
+ * The weights file has the gates in the order f, i, g, o; or pjreddie's [lstm] in the order i, f, o, g. */
 static dn__value dn__build_lstm(dn__builder *b)
 {
     enum { forget, input, candidate, output };
     dn__node on_cell[4], on_state[4], on_input[4], bottleneck = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
     dn__value x = dn__recurrent_input(b), gates[4];
     dn__tensor in = dn__shape(b, x);
-    const char *order = !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? "1032" : "0123";
+    const char *letters = "figo", *file_order = !dn__is_convolutional_rnn(b) && dn__is_pjreddie(b) ? "ifog" : letters;
     int outputs = dn__cfg_int(b, "output"), has_bottleneck = dn__int_if_declared(b, "bottleneck"),
         stride = dn__max(dn__int_if_declared(b, "stride"), 1);
     memset(on_cell, 0, sizeof on_cell);
     memset(on_state, 0, sizeof on_state);
     if (has_bottleneck && (in.c != outputs || stride > 1))
         return dn__reject(b, "bottleneck", "it needs stride=1, and output=%d, like the layer before", in.c);
-    dn__new_gates(b, on_cell, dn__int_if_declared(b, "peephole") ? "013" : "", outputs, /* reads_input */ 0);
+    dn__new_gates(b, on_cell, letters, dn__int_if_declared(b, "peephole") ? "fio" : "", outputs, /* reads_input */ 0);
     if (has_bottleneck)
         bottleneck = dn__new_sublayer(b, 2 * (int64_t)outputs, outputs, /* reads_input */ 0);
-    dn__new_gates(b, on_state, has_bottleneck ? "" : order, outputs, /* reads_input */ 0);
-    dn__new_gates(b, on_input, order, in.c, /* reads_input */ 1);
+    dn__new_gates(b, on_state, letters, has_bottleneck ? "" : file_order, outputs, /* reads_input */ 0);
+    dn__new_gates(b, on_input, letters, file_order, in.c, /* reads_input */ 1);
 
     dn__value state = dn__read_state(b, outputs, dn__ceil_div(in.h, stride), dn__ceil_div(in.w, stride));
     dn__value cell = dn__read_state_like(b, state);
@@ -12850,14 +12882,14 @@ static const dn__key dn__pool_keys[] = {
 };
 
 /* For maxpool_zero_nonmax: zeroes the pool's output wherever the input at that pixel was not the window's maximum. */
-static dn__value dn__only_maxima(dn__builder *b, dn__value pooled)
+static dn__value dn__zero_non_maxima(dn__builder *b, dn__value pooled)
 {
     dn__tensor in = dn__shape(b, b->previous), out = dn__shape(b, pooled);
     if (in.h != out.h || in.w != out.w)
         return dn__reject(b, "maxpool_zero_nonmax", "it needs a pool that keeps the size; use stride=1");
     /* The sign of pooled - input is -1 at a maximum and 1 elsewhere, so relu(-sign) is a mask of the maxima. */
-    dn__value is_not_maximum = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
-    return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, is_not_maximum, -1), DN__RELU)));
+    dn__value sign = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
+    return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, sign, -1), DN__RELU)));
 }
 
 /* Builds a max or mean pool over sliding windows. As in Darknet, `padding` is the total of both sides, and `size`
@@ -12880,7 +12912,8 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
         return dn__reject(b, "padding", "%d leaves a window outside the input; use at most %d", padding, 2 * size - 2);
     dn__value out =
         dn__emit(b, node, dn__describe_layer(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
-    return dn__antialiased(b, dn__int_if_declared(b, "maxpool_zero_nonmax") ? dn__only_maxima(b, out) : out, &strided);
+    return dn__antialiased(b, dn__int_if_declared(b, "maxpool_zero_nonmax") ? dn__zero_non_maxima(b, out) : out,
+                           &strided);
 }
 
 static const dn__key dn__maxpool_keys[] = {
@@ -12953,15 +12986,15 @@ static const dn__key dn__crop_keys[] = {
 static dn__value dn__build_crop(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    int w = dn__cfg_int(b, "crop_width"), h = dn__cfg_int(b, "crop_height"), adjusts = !dn__cfg_int(b, "noadjust");
+    int w = dn__cfg_int(b, "crop_width"), h = dn__cfg_int(b, "crop_height"), rescales = !dn__cfg_int(b, "noadjust");
     if (w > in.w || h > in.h)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
     /* A crop is an im2col with a 1x1 window and negative padding. */
     const dn__window down = {1, 1, 1, /* pad */ (h - in.h) / 2}, across = {1, 1, 1, /* pad */ (w - in.w) / 2};
     dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
-    node.op.unfold.scale = adjusts ? 2.f : 1.f;
-    node.op.unfold.offset = adjusts ? -1.f : 0.f;
+    node.op.unfold.scale = rescales ? 2.f : 1.f;
+    node.op.unfold.offset = rescales ? -1.f : 0.f;
     node.op.unfold.random_position = dn__trains(b);
     node.op.unfold.random_flip = dn__cfg_int(b, "flip");
     return dn__emit(b, node, dn__new_value(b, in.c, h, w));
@@ -13068,7 +13101,7 @@ static dn__value dn__build_route(dn__builder *b)
     double ranges[2 * DN__MAX_SOURCES];
     int count = dn__source_layers(b, "layers", parts, DN__MAX_SOURCES), flat = 0;
     dn__tensor first = dn__shape(b, parts[0]);
-    int64_t channels = 0, values = 0;
+    int64_t channels = 0, flat_length = 0;
     dn__read_route_ranges(b, parts, count, ranges);
     for (int i = 0; i < count && !b->status; i++) {
         dn__tensor part = dn__shape(b, parts[i]);
@@ -13078,11 +13111,11 @@ static dn__value dn__build_route(dn__builder *b)
             return dn__reject_size(b, "layers", "layer %d is %d x %d, but layer %d is %d x %d", sources[0], first.w,
                                    first.h, sources[i], part.w, part.h);
         channels += (int)ranges[2 * i + 1];
-        values += (int64_t)ranges[2 * i + 1] * part.h * part.w;
+        flat_length += (int64_t)ranges[2 * i + 1] * part.h * part.w;
     }
     if (b->status || (count == 1 && channels == first.c))
         return parts[0];
-    dn__value out = flat ? dn__new_value(b, values, 1, 1) : dn__new_value(b, channels, first.h, first.w);
+    dn__value out = flat ? dn__new_value(b, flat_length, 1, 1) : dn__new_value(b, channels, first.h, first.w);
     for (int i = 0, to = 0; i < count && !b->status; i++) {
         dn__tensor part = dn__shape(b, parts[i]);
         int length = (int)ranges[2 * i + 1] * (flat ? part.h * part.w : 1);
@@ -13179,10 +13212,11 @@ static const dn__key dn__shortcut_keys[] = {
 /* The learned factors of a weighted shortcut, as in EfficientDet's BiFPN: a channel for each input that is summed, and
  * `weights_per_input` rows, which is 1 or one for each input channel. They start at 1, and may be normalised to sum to
  * 1 over the inputs. */
-static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
+static dn__value dn__shortcut_weights(dn__builder *b, int input_count, int weights_per_input)
 {
     const float least = .001f; /* the normalisation by ReLU takes max(factor, least), so that no term is switched off */
-    dn__value weights = dn__reshaped(b, dn__new_parameter_value(b, (int64_t)terms * each, 1, 0), 0, terms, each, 1);
+    dn__value weights = dn__reshaped(b, dn__new_parameter_value(b, (int64_t)input_count * weights_per_input, 1, 0), 0,
+                                     input_count, weights_per_input, 1);
     if (dn__is_word(b, "weights_normalization", "none"))
         return weights;
     dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, weights);
@@ -13198,15 +13232,15 @@ static dn__value dn__shortcut_weights(dn__builder *b, int terms, int each)
 /* Input `index` of a weighted [shortcut] times its learned weights, if there are any, in the channels that it shares
  * with the previous layer. There is a weight for each channel, or a single one, which is broadcast to all those
  * channels by a sliding sum whose every window covers it. */
-static dn__value dn__weighted(dn__builder *b, dn__value term, dn__value weights, int index)
+static dn__value dn__weighted_input(dn__builder *b, dn__value input, dn__value weights, int index)
 {
     if (!weights)
-        return term;
-    int channels = dn__min(dn__shape(b, term).c, dn__shape(b, b->previous).c);
-    dn__value gate = dn__shape(b, weights).h > 1
-                         ? dn__reshaped(b, weights, index, channels, 1, 1)
-                         : dn__channel_sum(b, dn__slice(b, weights, index, 1), channels, channels, channels - 1, 1);
-    return dn__times(b, dn__slice(b, term, 0, channels), gate);
+        return input;
+    int channels = dn__min(dn__shape(b, input).c, dn__shape(b, b->previous).c);
+    dn__value multiplier = dn__shape(b, weights).h > 1 ? dn__reshaped(b, weights, index, channels, 1, 1)
+                                                       : dn__channel_sum(b, dn__slice(b, weights, index, 1), channels,
+                                                                         channels, channels - 1, 1);
+    return dn__times(b, dn__slice(b, input, 0, channels), multiplier);
 }
 
 /* activation(alpha * previous + beta * each of `from`): a residual connection. The sum has the previous layer's shape;
@@ -13220,10 +13254,10 @@ static dn__value dn__build_shortcut(dn__builder *b)
     dn__value weights = DN__NO_VALUE;
     if (!dn__is_word(b, "weights_type", "none"))
         weights = dn__shortcut_weights(b, count + 1, dn__is_word(b, "weights_type", "per_channel") ? in.c : 1);
-    dn__value sum = dn__weighted(b, b->previous, weights, 0);
+    dn__value sum = dn__weighted_input(b, b->previous, weights, 0);
     for (int i = 0; i < count; i++) {
         dn__node node = dn__node_of(DN__OP_ADD, sum);
-        node.src[1] = dn__weighted(b, others[i], weights, i + 1);
+        node.src[1] = dn__weighted_input(b, others[i], weights, i + 1);
         node.op.add.alpha = i ? 1 : dn__cfg_float(b, "alpha");
         node.op.add.beta = dn__cfg_float(b, "beta");
         sum = dn__emit_same_shape(b, node);
@@ -13425,8 +13459,8 @@ static dn__value dn__build_cost(dn__builder *b)
 
 /* == Head layers ======================================================================================================
  * The layers that predict boxes, and the one that trains their embeddings. Such a layer only describes its head and its
- * loss; the boxes are decoded from its input. A `dn__grid` is the decoder's record of one head, or of one level of an
- * anchor-free head: its cells, anchors and tensors. A `dn__value` names a tensor of the graph. Uses: Cfg options. */
+ * loss; the boxes are decoded from its input. A `dn__head_grid` is the decoder's record of one head, or of one level of
+ * an anchor-free head: its cells, anchors and tensors. A `dn__value` names a tensor of the graph. Uses: Cfg options. */
 
 /* clang-format off */
 static const dn__key dn__yolo_family_keys[] = {
@@ -13519,13 +13553,14 @@ static const dn__key dn__region_keys[] = {
 /* Reads all anchors into the loss's config, and the head's own, by its `mask`, into the grid as fractions of the input.
  * frame_width x frame_height is the input's size in the cfg's units: pixels, or for [region] cells. If `num` is not the
  * number of pairs, it warns, and any that are missing are 0.5 x 0.5. */
-static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *config, int frame_width, int frame_height)
+static void dn__read_anchors(dn__builder *b, dn__head_grid *grid, dn__loss_config *config, int frame_width,
+                             int frame_height)
 {
     double anchors[2 * DN__MAX_ANCHORS], mask[DN__MAX_BOXES_PER_CELL];
     int pairs = dn__cfg_list(b, "anchors", anchors, DN__COUNT(anchors)) / 2, num = dn__cfg_int(b, "num");
     int mask_count = grid->head.kind == DN__HEAD_REGION ? 0 : dn__cfg_list(b, "mask", mask, DN__COUNT(mask));
-    int known = dn__max(num, pairs);
-    config->anchor_count = dn__min(known, DN__MAX_ANCHORS);
+    int anchor_count = dn__max(num, pairs);
+    config->anchor_count = dn__min(anchor_count, DN__MAX_ANCHORS);
     for (int i = 0; i < 2 * config->anchor_count; i++)
         config->anchors[i / 2][i % 2] = i < 2 * pairs ? (float)anchors[i] : .5f;
     grid->head.boxes_per_cell = mask_count ? mask_count : num;
@@ -13533,9 +13568,9 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
         dn__reject(b, "num", "a head can use at most %d anchors", DN__MAX_BOXES_PER_CELL);
     for (int box = 0; box < grid->head.boxes_per_cell && !b->status; box++) {
         double index = mask_count ? mask[box] : box;
-        if (!dn__is_whole(index) || index < 0 || index >= known) {
+        if (!dn__is_whole(index) || index < 0 || index >= anchor_count) {
             dn__reject(b, "mask", "%.60s is out of range: there are %d anchors, so use 0 to %d", dn__option(b, "mask"),
-                       known, known - 1);
+                       anchor_count, anchor_count - 1);
             break;
         }
         const float *pair = config->anchors[config->mask[box] = dn__min((int)index, DN__MAX_ANCHORS - 1)];
@@ -13546,7 +13581,7 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
     }
     if (pairs != num && !b->status) {
         dn_error warning;
-        dn__fail(&warning, DN_OK, "%s:%d: [%s] has num=%d but %d pairs of anchors%s", b->description->name,
+        dn__fail(&warning, DN_OK, "%s:%d: [%s] has num=%d but %d pairs of anchors%s", b->parsed_model->name,
                  dn__section_of(b)->line, dn__section_of(b)->name, num, pairs,
                  pairs < num ? "; the missing ones are 0.5 x 0.5" : "");
         dn__warn_once(b->warnings, "anchors", &warning);
@@ -13558,35 +13593,35 @@ static void dn__read_anchors(dn__builder *b, dn__grid *grid, dn__loss_config *co
 static void dn__check_other_heads(dn__builder *b, int classes)
 {
     const dn__graph *graph = b->graph;
-    if (graph->grid_count && (!graph->grid_sources->anchor_input || !dn__find_key(dn__section_of(b), "num")))
+    if (graph->head_count && (!graph->head_sources->anchor_input || !dn__find_key(dn__section_of(b), "num")))
         dn__reject(b, "", "[anchor_free] must be a network's only head; it takes all levels in `layers`");
-    else if (graph->grid_count && graph->grids[0].head.classes != classes)
+    else if (graph->head_count && graph->head_grids[0].head.classes != classes)
         dn__reject(b, "classes", "%d, but the head on line %d has %d; every head needs the same number", classes,
-                   dn__cfg_of(b)->sections[graph->grid_sources[0].layer + 1].line, graph->grids[0].head.classes);
+                   dn__cfg_of(b)->sections[graph->head_sources[0].layer + 1].line, graph->head_grids[0].head.classes);
 }
 
 /* Checks that an anchor-based head agrees with the earlier heads, and that its input has the channels for its boxes. A
  * mismatch is the commonest mistake of all, and is blamed on the `filters` of the layer before, if that has any. */
 static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
 {
-    int channels = dn__shape(b, in).c, fixed = head->channels_per_box - head->classes;
+    int channels = dn__shape(b, in).c, non_class_channels = head->channels_per_box - head->classes;
     long long needed = (long long)head->boxes_per_cell * head->channels_per_box;
     dn__check_other_heads(b, head->classes);
     if (channels != needed && dn__find_key(dn__section_of(b) - 1, "filters"))
         dn__reject_in(b, dn__section_of(b) - 1, "filters",
                       "%d does not fit the [%s] on line %d; set filters=%lld, which is %d anchors x (%d classes + %d)",
                       channels, dn__section_of(b)->name, dn__section_of(b)->line, needed, head->boxes_per_cell,
-                      head->classes, fixed);
+                      head->classes, non_class_channels);
     else if (channels != needed)
         dn__reject(b, "classes", "its input has %d channels, but needs %lld, which is %d anchors x (%d classes + %d)",
-                   channels, needed, head->boxes_per_cell, head->classes, fixed);
+                   channels, needed, head->boxes_per_cell, head->classes, non_class_channels);
 }
 
 /* Describes an anchor-based head, as yet without anchors or size. A box has `coordinates` values, then an objectness
  * and a score for each class. */
-static dn__grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
+static dn__head_grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
 {
-    dn__grid grid;
+    dn__head_grid grid;
     memset(&grid, 0, sizeof grid);
     grid.head.kind = kind;
     grid.head.classes = dn__cfg_int(b, "classes");
@@ -13611,11 +13646,11 @@ static dn__value dn__check_embeddings(dn__builder *b, const char *key, dn__value
 /* Registers an anchor-based head whose input is `value`, with its loss and any tree of classes or embedding_layer, and
  * returns its activated output. Boxes are decoded from the input, so that output is computed only if it is read. The
  * layer before the head becomes one of the network's outputs. */
-static dn__value dn__add_head(dn__builder *b, dn__value value, dn__grid *grid, const dn__loss_config *config)
+static dn__value dn__add_head(dn__builder *b, dn__value value, dn__head_grid *grid, const dn__loss_config *config)
 {
     dn__graph *graph = b->graph;
     dn__tensor in = dn__shape(b, value);
-    dn__grid_source source = {b->layer, /* anchor_input */ value, /* tree */ DN__NO_VALUE, /* fields */ {DN__NO_VALUE}};
+    dn__head_source source = {b->layer, /* anchor_input */ value, /* tree */ DN__NO_VALUE, /* fields */ {DN__NO_VALUE}};
     dn__value *embeddings = &source.fields[DN__EXTRAS];
     dn__check_head(b, &grid->head, value);
     if (grid->head.kind == DN__HEAD_REGION)
@@ -13698,7 +13733,7 @@ static void dn__read_yolo_loss_config(dn__builder *b, int classes, dn__loss_conf
 /* Reads the keys that [yolo] and [Gaussian_yolo] share, for the anchors, the loss and NMS, and registers the head. The
  * last head's NMS serves the whole network. `kinds` follows the words of nms_kind: default, greedynms, diounms and
  * cornersnms, which is treated as `default`. */
-static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_config *config)
+static dn__value dn__add_yolo_head(dn__builder *b, dn__head_grid *grid, dn__loss_config *config)
 {
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_IOU};
     dn__tensor input = dn__shape(b, DN__INPUT);
@@ -13706,14 +13741,14 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__grid *grid, dn__loss_conf
     if (dn__trains(b))
         dn__read_yolo_loss_config(b, grid->head.classes, config);
     grid->head.anchor.scale_xy = dn__cfg_float(b, "scale_x_y");
-    b->graph->recipe.defaults.nms = kinds[dn__cfg_choice(b, "nms_kind")];
-    b->graph->recipe.beta_nms = dn__cfg_float(b, "beta_nms");
+    b->graph->processing.defaults.nms = kinds[dn__cfg_choice(b, "nms_kind")];
+    b->graph->processing.beta_nms = dn__cfg_float(b, "beta_nms");
     return dn__add_head(b, b->previous, grid, config);
 }
 
 static dn__value dn__build_yolo(dn__builder *b)
 {
-    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
+    dn__head_grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.new_coords = dn__cfg_int(b, "new_coords");
     config.focal = dn__cfg_int(b, "focal_loss");
@@ -13725,7 +13760,7 @@ static dn__value dn__build_yolo(dn__builder *b)
 static dn__value dn__build_gaussian_yolo(dn__builder *b)
 {
     static const float corners[] = {0, .5f, -.5f};
-    dn__grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
+    dn__head_grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.centre_offset = corners[dn__cfg_choice(b, "yolo_point")];
     config.uncertainty_scale = dn__cfg_float(b, "uc_normalizer");
@@ -13746,13 +13781,13 @@ static void dn__read_loss_factors(dn__builder *b, dn__loss_config *config)
 static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__cfg_int(b, "coords"));
+    dn__head_grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__cfg_int(b, "coords"));
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     if (dn__cfg_int(b, "coords") < 4)
         return dn__reject(b, "coords", "a box needs at least 4");
     dn__read_anchors(b, &grid, &config, in.w, in.h);
     grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
-    b->graph->recipe.defaults.nms = DN_NMS_IOU;
+    b->graph->processing.defaults.nms = DN_NMS_IOU;
     if (dn__trains(b)) {
         config.ignore_thresh = dn__cfg_float(b, "thresh");
         config.focal = dn__cfg_int(b, "focal_loss");
@@ -13783,7 +13818,7 @@ static const dn__key dn__detection_keys[] = {
 static dn__value dn__build_detection(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
-    dn__grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, /* coordinates */ 4);
+    dn__head_grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, /* coordinates */ 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     int side = dn__cfg_int(b, "side"), boxes = grid.head.boxes_per_cell = dn__cfg_int(b, "num");
     double needed = (double)side * side * (5. * boxes + grid.head.classes);
@@ -13800,7 +13835,7 @@ static dn__value dn__build_detection(dn__builder *b)
     grid.head.anchor.softmax = dn__cfg_int(b, "softmax");
     for (int box = 0; box < boxes; box++)
         grid.anchors[box][0] = grid.anchors[box][1] = .25f;
-    b->graph->recipe.defaults.nms = DN_NMS_IOU;
+    b->graph->processing.defaults.nms = DN_NMS_IOU;
     if (dn__trains(b)) {
         config.anchors[0][0] = (float)input.w / 4;
         config.anchors[0][1] = (float)input.h / 4;
@@ -13849,13 +13884,13 @@ static dn__value dn__predictor(dn__builder *b, dn__value in, int filters, float 
 {
     const dn__tensor shape = dn__shape(b, in);
     dn__node node = dn__node_of(DN__OP_CONV, in);
-    node.biases = dn__new_parameter(b, DN_BIASES, filters, /* row_length */ 1, /* stored_rows */ filters);
-    node.weights = dn__new_parameter(b, DN_WEIGHTS, filters, shape.c, /* stored_rows */ filters);
+    node.biases = dn__new_parameter(b, DN_BIASES, filters, /* row_length */ 1, /* rows_in_file */ filters);
+    node.weights = dn__new_parameter(b, DN_WEIGHTS, filters, shape.c, /* rows_in_file */ filters);
     if (b->status)
         return DN__NO_VALUE;
     dn__parameter *biases = &b->graph->parameters[node.biases], *weights = &b->graph->parameters[node.weights];
-    biases->mean = bias;
-    weights->spread = .5f / sqrtf((float)shape.c);
+    biases->init_mean = bias;
+    weights->init_half_range = .5f / sqrtf((float)shape.c);
     biases->is_per_class = weights->is_per_class = is_per_class;
     b->graph->layers[b->layer].flops += 2. * dn__size(&shape) * filters;
     return dn__emit(b, node, dn__new_value(b, filters, shape.h, shape.w));
@@ -13898,15 +13933,15 @@ static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__v
 {
     const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* a tensor as [channel][pixel] */
     const dn__tensor shape = dn__shape(b, scores);
-    const dn__grid_source source = {b->layer, /* anchor_input */ DN__NO_VALUE, /* tree */ DN__NO_VALUE,
+    const dn__head_source source = {b->layer, /* anchor_input */ DN__NO_VALUE, /* tree */ DN__NO_VALUE,
                                     /* fields */ {boxes, scores}};
-    dn__grid grid;
+    dn__head_grid grid;
     memset(&grid, 0, sizeof grid);
     grid.head = *head;
     grid.rows = shape.h;
     grid.columns = shape.w;
-    grid.head.anchor_free.unit[0] = 1 / (float)shape.w;
-    grid.head.anchor_free.unit[1] = 1 / (float)shape.h;
+    grid.head.anchor_free.coordinate_scale[0] = 1 / (float)shape.w;
+    grid.head.anchor_free.coordinate_scale[1] = 1 / (float)shape.h;
     grid.fields[DN__BOXES].view = grid.fields[DN__SCORES].view = channels_and_pixels;
     grid.fields[DN__BOXES].length = dn__shape(b, boxes).c;
     grid.fields[DN__SCORES].length = shape.c;
@@ -13950,8 +13985,8 @@ static dn__value dn__build_anchor_free(dn__builder *b)
         loss.op.loss.columns[level] = dn__shape(b, scores[level]).w;
     }
     loss.src[0] = dn__join_pixels(b, both, levels);
-    b->graph->recipe.defaults.nms = DN_NMS_IOU;
-    b->graph->recipe.defaults.overlap = dn__cfg_float_in(b, "nms_thresh", .01f, 1);
+    b->graph->processing.defaults.nms = DN_NMS_IOU;
+    b->graph->processing.defaults.overlap = dn__cfg_float_in(b, "nms_thresh", .01f, 1);
     b->graph->layers[b->layer].is_output = b->graph->decodes_outputs = 1;
     if (dn__has_loss(b) && !b->status)
         dn__add_anchor_free_loss(b, loss);
@@ -13973,18 +14008,18 @@ static const dn__key dn__contrastive_keys[] = {
 
 /* The grid of the head that [contrastive]'s `yolo_layer` names, or NULL without that key. The build fails unless that
  * layer is a head, and the input has an embedding for each of its boxes. */
-static const dn__grid *dn__head_of_embeddings(dn__builder *b)
+static const dn__head_grid *dn__head_of_embeddings(dn__builder *b)
 {
     const dn__graph *graph = b->graph;
     dn__value ignored;
     if (!dn__cfg_has(b, "yolo_layer") || !dn__source_layers(b, "yolo_layer", &ignored, 1) || b->status)
         return NULL;
     const int layer = graph->layers[b->layer].sources[0];
-    for (int g = graph->grid_count - 1; g >= 0; g--)
-        if (graph->grid_sources[g].layer == layer) {
-            dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->grid_sources[g].anchor_input),
-                                 graph->grids[g].head.boxes_per_cell);
-            return &graph->grids[g];
+    for (int g = graph->head_count - 1; g >= 0; g--)
+        if (graph->head_sources[g].layer == layer) {
+            dn__check_embeddings(b, "yolo_layer", b->previous, dn__shape(b, graph->head_sources[g].anchor_input),
+                                 graph->head_grids[g].head.boxes_per_cell);
+            return &graph->head_grids[g];
         }
     dn__reject(b, "yolo_layer", "layer %d is not a head", layer);
     return NULL;
@@ -13994,7 +14029,7 @@ static const dn__grid *dn__head_of_embeddings(dn__builder *b)
  * box of the yolo_layer, or without that key, one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
-    const dn__grid *grid = dn__head_of_embeddings(b);
+    const dn__head_grid *grid = dn__head_of_embeddings(b);
     if (!dn__has_loss(b))
         return b->previous;
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
@@ -14256,7 +14291,7 @@ static void dn__build_time_step(dn__builder *b)
     dn__graph *graph = b->graph;
     b->previous = dn__read_input(dn__select_layer(b, -1));
     b->next_parameter = b->time_step > 0; /* 0 declares new parameters, and 1 reuses them from the first on */
-    b->states_read = b->states_written = graph->grid_count = graph->boxes = 0;
+    b->states_read = b->states_written = graph->head_count = graph->boxes = 0;
     for (int layer = 0; layer < graph->layer_count && !b->status; layer++)
         dn__build_layer(dn__select_layer(b, layer));
 }
@@ -14291,12 +14326,12 @@ static void dn__build_cfg(dn__builder *b, int width, int height)
         return;
     while (last > 0 && !strcmp(graph->layers[last].type, "cost"))
         last--;
-    if (!graph->grid_count) {
+    if (!graph->head_count) {
         graph->layers[last].is_output = 1;
         graph->class_tree = dn__cfg_of(b)->sections[last + 1].tree;
-        graph->recipe.defaults.fit = DN_FIT_CROP;
+        graph->processing.defaults.fit = DN_FIT_CROP;
     }
-    graph->recipe.task = graph->grid_count ? DN_TASK_DETECT : DN_TASK_CLASSIFY;
+    graph->processing.task = graph->head_count ? DN_TASK_DETECT : DN_TASK_CLASSIFY;
     dn__add_port(b, &graph->input_ports, &graph->input_count, "input", DN__INPUT);
     for (int layer = 0; layer < graph->layer_count; layer++)
         if (graph->layers[layer].is_output)
@@ -14320,7 +14355,7 @@ typedef struct dn__quantized_header {
     char magic[8];
     uint32_t version, arrays;
     uint64_t seen;                       /* the images that it was trained on */
-    uint32_t pjreddie, ignores_dontload; /* as in dn__dialect */
+    uint32_t pjreddie, ignores_dontload; /* as in dn__file_variant */
 } dn__quantized_header;
 
 typedef struct dn__quantized_entry {
@@ -14379,10 +14414,10 @@ static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn
             error, DN_ERROR_FORMAT,
             "%s: these quantised weights are cut short or damaged; copy the file or quantise the model again",
             source->name);
-    weights->table = cfg->table = table;
+    weights->quantized_table = cfg->quantized_table = table;
     weights->seen = header.seen;
-    cfg->dialect.pjreddie = header.pjreddie != 0;
-    cfg->dialect.ignores_dontload = header.ignores_dontload != 0;
+    cfg->file_variant.pjreddie = header.pjreddie != 0;
+    cfg->file_variant.ignores_dontload = header.ignores_dontload != 0;
     return DN_OK;
 }
 
@@ -14390,10 +14425,10 @@ static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn
 static dn_status dn__check_quantized_table(const dn__weights *weights, const dn__graph *graph, const dn__cfg *cfg,
                                            dn_error *error)
 {
-    const dn__quantized_table *table = weights->table;
+    const dn__quantized_table *table = weights->quantized_table;
     const dn__parameter *parameters = graph->parameters + 1;
     int i = 0, count = graph->parameter_count - 1;
-    while (i < dn__min(count, table->count) && table->entries[i].rows == parameters[i].stored_rows &&
+    while (i < dn__min(count, table->count) && table->entries[i].rows == parameters[i].rows_in_file &&
            table->entries[i].columns == parameters[i].row_length)
         i++;
     if (i == count && count == table->count)
@@ -14409,7 +14444,7 @@ static dn_status dn__check_quantized_table(const dn__weights *weights, const dn_
 static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__parameter *p, int first, size_t count,
                                          float *values, dn_error *error)
 {
-    const dn__quantized_table *table = weights->table;
+    const dn__quantized_table *table = weights->quantized_table;
     int index = 0; /* a binary search for its array. Of several at one offset, all but the last are empty */
     for (int step = 1 << 24; step; step /= 2)
         if (index + step < table->count && table->offsets[index + step] <= p->offset)
@@ -14421,13 +14456,15 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
     int8_t integers[4096];
     for (size_t row = 0; row < count; row++) {
         float scale = 0;
-        for (size_t end = length, part; end; end -= part) { /* backwards, so that the first read has the scale */
-            const size_t extra = end == length ? sizeof scale : 0;
-            part = end < sizeof integers - extra ? end : sizeof integers - extra;
-            DN__TRY(dn__read_at(weights->source, start + row * row_bytes + end - part, integers, part + extra, error));
-            memcpy(&scale, integers + part, extra);
-            for (size_t i = 0; i < part; i++)
-                values[row * length + end - part + i] = scale * (float)integers[i];
+        for (size_t end = length, length_read; end;
+             end -= length_read) { /* backwards, so that the first read has the scale */
+            const size_t scale_bytes = end == length ? sizeof scale : 0;
+            length_read = end < sizeof integers - scale_bytes ? end : sizeof integers - scale_bytes;
+            DN__TRY(dn__read_at(weights->source, start + row * row_bytes + end - length_read, integers,
+                                length_read + scale_bytes, error));
+            memcpy(&scale, integers + length_read, scale_bytes);
+            for (size_t i = 0; i < length_read; i++)
+                values[row * length + end - length_read + i] = scale * (float)integers[i];
         }
     }
     return DN_OK;
@@ -14436,14 +14473,14 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
 /* -- Darknet's own format -- */
 
 /* Reads the header of a weights file: three int32 of a version, and the count of images seen in training, which from
- * 0.2 on has 64 bits, and else 32. The version hints at `dialect`, which says whose Darknet laid out the arrays:
+ * 0.2 on has 64 bits, and else 32. The version hints at `file_variant`, which says whose Darknet laid out the arrays:
  * AlexeyAB's writes 0.2.5, and any other revision is taken as pjreddie's. A major or minor version over 1000 marks the
  * oldest files, whose [connected] weights are transposed. */
-static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_error *error)
+static dn_status dn__read_header(dn__weights *weights, dn__file_variant *file_variant, dn_error *error)
 {
     const dn__reader *source = weights->source;
     const unsigned char *b = source->start;
-    const char *kind = dn__looks_like_weights(source) ? NULL : dn__identify(source);
+    const char *kind = dn__looks_like_weights(source) ? NULL : dn__identify_file(source);
     if (!kind && dn__looks_like_text(source))
         kind = memchr(b, '=', sizeof source->start) ? "text, such as a cfg; check the order of the arguments" : "text";
     if (!kind && source->size < 16)
@@ -14452,10 +14489,10 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be weights, but it is %s", source->name, kind);
 
     uint32_t major = dn__little32(b), minor = dn__little32(b + 4), revision = dn__little32(b + 8);
-    dialect->pjreddie = revision != 5;
-    dialect->transposed = major > 1000 || minor > 1000;
+    file_variant->pjreddie = revision != 5;
+    file_variant->transposed = major > 1000 || minor > 1000;
     /* pjreddie's 32-bit builds write 0.2.0 with a 32-bit count. The first float would then be read as its high half. */
-    int wide = !dialect->transposed && major * 10 + minor >= 2 && source->size >= 20 &&
+    int wide = !file_variant->transposed && major * 10 + minor >= 2 && source->size >= 20 &&
                (revision || dn__little32(b + 16) < 1 << 16);
     weights->header_bytes = wide ? 20 : 16;
     weights->seen = dn__little32(b + 12) | (wide ? (uint64_t)dn__little32(b + 16) << 32 : 0);
@@ -14466,7 +14503,8 @@ static dn_status dn__read_header(dn__weights *weights, dn__dialect *dialect, dn_
  * is checked instead. */
 static uint64_t dn__expected_bytes(const dn__weights *weights, const dn__graph *graph)
 {
-    return weights->table ? weights->source->size : weights->header_bytes + graph->parameter_floats * sizeof(float);
+    return weights->quantized_table ? weights->source->size
+                                    : weights->header_bytes + graph->parameter_floats * sizeof(float);
 }
 
 /* How many rows a parameter gains with each class: one for each anchor in the layer before an anchor-based head, or for
@@ -14475,18 +14513,18 @@ static int dn__rows_per_class(const dn__graph *graph, const dn__parameter *p)
 {
     if (p->is_per_class)
         return 1;
-    for (int g = 0; g < graph->grid_count; g++)
-        if (p->layer == graph->grid_sources[g].layer - 1 && graph->grid_sources[g].anchor_input)
-            return graph->grids[g].head.kind == DN__HEAD_YOLOV1
-                       ? p->rows / (5 * graph->grids[g].head.boxes_per_cell + graph->grids[g].head.classes)
-                       : graph->grids[g].head.boxes_per_cell;
-    return !graph->grid_count && p->layer == graph->parameters[graph->parameter_count - 1].layer;
+    for (int g = 0; g < graph->head_count; g++)
+        if (p->layer == graph->head_sources[g].layer - 1 && graph->head_sources[g].anchor_input)
+            return graph->head_grids[g].head.kind == DN__HEAD_YOLOV1
+                       ? p->rows / (5 * graph->head_grids[g].head.boxes_per_cell + graph->head_grids[g].head.classes)
+                       : graph->head_grids[g].head.boxes_per_cell;
+    return !graph->head_count && p->layer == graph->parameters[graph->parameter_count - 1].layer;
 }
 
 /* The cfg's number of classes: that of its heads, or for a classifier, the rows of its last parameter. */
 static int dn__cfg_classes(const dn__graph *graph)
 {
-    return graph->grid_count ? graph->grids[0].head.classes : graph->parameters[graph->parameter_count - 1].rows;
+    return graph->head_count ? graph->head_grids[0].head.classes : graph->parameters[graph->parameter_count - 1].rows;
 }
 
 /* The number of classes with which the cfg would fit the file, or 0. */
@@ -14521,7 +14559,7 @@ static int dn__ends_with_a_layer(const dn__weights *weights, const dn__graph *gr
 
 /* How well a file's length suits a graph: 2 if it ends where a layer does, 1 if it would fit with another number of
  * classes, and else 0. */
-static int dn__length_fitness(const dn__weights *weights, const dn__graph *graph)
+static int dn__file_length_match(const dn__weights *weights, const dn__graph *graph)
 {
     return dn__ends_with_a_layer(weights, graph) ? 2 : dn__classes_that_fit(weights, graph) != 0;
 }
@@ -14531,11 +14569,11 @@ static int dn__length_fitness(const dn__weights *weights, const dn__graph *graph
 static void dn__settle_header_length(dn__weights *weights, const dn__graph *graph)
 {
     static const unsigned char no_version[12] = {0};
-    dn__weights wide = *weights;
-    wide.header_bytes = 20;
+    dn__weights with_long_header = *weights;
+    with_long_header.header_bytes = 20;
     if (!memcmp(weights->source->start, no_version, sizeof no_version) &&
-        dn__length_fitness(&wide, graph) > dn__length_fitness(weights, graph))
-        *weights = wide;
+        dn__file_length_match(&with_long_header, graph) > dn__file_length_match(weights, graph))
+        *weights = with_long_header;
 }
 
 /* Explains why a weights file's length does not fit the cfg: where it ends, and the likely fix. */
@@ -14548,9 +14586,9 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
     const dn__parameter *last = &graph->parameters[graph->parameter_count - 1];
     long long classes = dn__classes_that_fit(weights, graph);
     char advice[160];
-    if (classes && graph->grid_count)
+    if (classes && graph->head_count)
         snprintf(advice, sizeof advice, "it would fit with classes=%lld%s", classes,
-                 graph->grid_sources->anchor_input ? ", and filters to match before each head" : "");
+                 graph->head_sources->anchor_input ? ", and filters to match before each head" : "");
     else if (classes)
         snprintf(advice, sizeof advice, "it would fit with %lld classes as the outputs of layer %d", classes,
                  last->layer);
@@ -14574,21 +14612,22 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
                                float *spare, dn_error *error)
 {
     size_t length = (size_t)p->row_length;
-    size_t stored = weights->source ? (size_t)dn__clamp(p->stored_rows - first, 0, count) : 0;
+    size_t rows_to_read = weights->source ? (size_t)dn__clamp(p->rows_in_file - first, 0, count) : 0;
     uint64_t start = weights->header_bytes + p->offset * sizeof(float);
-    for (size_t i = stored * length; i < count * length; i++)
+    for (size_t i = rows_to_read * length; i < count * length; i++)
         values[i] = p->role == DN_VARIANCES
                         ? 1
-                        : p->mean + 1.58f * p->spread * dn__random(((uint64_t)p->layer << 32) + first * length + i);
-    if (weights->table)
-        return stored ? dn__read_quantized_rows(weights, p, first, stored, values, error) : DN_OK;
+                        : p->init_mean +
+                              1.58f * p->init_half_range * dn__random(((uint64_t)p->layer << 32) + first * length + i);
+    if (weights->quantized_table)
+        return rows_to_read ? dn__read_quantized_rows(weights, p, first, rows_to_read, values, error) : DN_OK;
     if (!p->transposed)
         return dn__read_at(weights->source, start + (uint64_t)first * length * sizeof(float), values,
-                           stored * length * sizeof(float), error);
+                           rows_to_read * length * sizeof(float), error);
     for (size_t k = 0; k < length; k++) {
-        DN__TRY(dn__read_at(weights->source, start + ((uint64_t)k * p->stored_rows + first) * sizeof(float), spare,
-                            stored * sizeof(float), error));
-        for (size_t row = 0; row < stored; row++)
+        DN__TRY(dn__read_at(weights->source, start + ((uint64_t)k * p->rows_in_file + first) * sizeof(float), spare,
+                            rows_to_read * sizeof(float), error));
+        for (size_t row = 0; row < rows_to_read; row++)
             values[row * length + k] = spare[row];
     }
     return DN_OK;
@@ -14596,14 +14635,14 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
 
 /* == Cfg front end ====================================================================================================
  * Joins a cfg and its weights file into a front end, which is the table of callbacks through which a network reads one
- * format of models, and builds the network's graph through it. A `dn__description` is a front end with what it has
+ * format of models, and builds the network's graph through it. A `dn__parsed_model` is a front end with what it has
  * parsed: here, the cfg. Uses: Layer table, Weights file, Network. */
 
 /* Writes "FILE:LINE: [section]" for a layer, or for -1 for [net], as the start of a message. */
-static void dn__locate_in_cfg(const dn__description *description, int layer, char *text, size_t size)
+static void dn__locate_in_cfg(const dn__parsed_model *parsed_model, int layer, char *text, size_t size)
 {
-    const dn__section *section = &((const dn__cfg *)description->content)->sections[layer + 1];
-    snprintf(text, size, "%s:%d: [%s]", description->name, section->line, section->name);
+    const dn__section *section = &((const dn__cfg *)parsed_model->content)->sections[layer + 1];
+    snprintf(text, size, "%s:%d: [%s]", parsed_model->name, section->line, section->name);
 }
 
 static uint64_t dn__text_checksum(uint64_t sum, const char *text)
@@ -14615,9 +14654,9 @@ static uint64_t dn__text_checksum(uint64_t sum, const char *text)
 
 /* Adds a cfg's headings, keys and values to a checksum, by which models are compared. Comments, letter case and the
  * blanks around keys and values do not count. */
-static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t sum)
+static uint64_t dn__checksum_cfg(const dn__parsed_model *parsed_model, uint64_t sum)
 {
-    const dn__cfg *cfg = (const dn__cfg *)description->content;
+    const dn__cfg *cfg = (const dn__cfg *)parsed_model->content;
     for (const dn__section *section = cfg->sections; section < cfg->sections + cfg->section_count; section++) {
         sum = dn__text_checksum(sum, section->name);
         for (int i = 0; i < section->entry_count; i++)
@@ -14630,12 +14669,12 @@ static uint64_t dn__checksum_cfg(const dn__description *description, uint64_t su
  * zero point of its convolution's input. */
 static void dn__build_cfg_with_quantization(dn__builder *b, int width, int height)
 {
-    const dn__cfg *cfg = (const dn__cfg *)b->description->content;
+    const dn__cfg *cfg = (const dn__cfg *)b->parsed_model->content;
     dn__build_cfg(b, width, height);
-    if (b->status || !cfg->table || cfg->trains)
+    if (b->status || !cfg->quantized_table || cfg->trains)
         return;
-    for (int i = 0; i < dn__min(cfg->table->count, b->graph->parameter_count - 1); i++) {
-        const dn__quantized_entry *entry = &cfg->table->entries[i];
+    for (int i = 0; i < dn__min(cfg->quantized_table->count, b->graph->parameter_count - 1); i++) {
+        const dn__quantized_entry *entry = &cfg->quantized_table->entries[i];
         if (entry->input_scale > 0)
             b->graph->parameters[i + 1].input =
                 dn__quantization_to(DN__I8, entry->input_scale, entry->input_zero_point);
@@ -14646,17 +14685,17 @@ static const dn__front_end dn__cfg_front_end = {dn__build_cfg_with_quantization,
                                                 dn__checksum_cfg};
 
 /* The cfg of a network that came from one. Only its loading may change it. */
-static dn__cfg *dn__net_cfg(const dn_net *net) { return (dn__cfg *)net->model->description.content; }
+static dn__cfg *dn__net_cfg(const dn_net *net) { return (dn__cfg *)net->model->parsed_model.content; }
 
 /* A model's cfg and its weights file, which may be left out. */
-typedef struct dn__files {
+typedef struct dn__model_files {
     dn__reader cfg, weights_file;
     dn__weights weights; /* its `source` is NULL if there is none */
     int may_mismatch;    /* weights that do not fit the cfg are no error, as only the layers that fit are wanted */
-} dn__files;
+} dn__model_files;
 
 /* Opens both files. Close them, whatever this returns. */
-static dn_status dn__files_open(dn__files *files, const char *cfg, const char *weights, dn_error *error)
+static dn_status dn__files_open(dn__model_files *files, const char *cfg, const char *weights, dn_error *error)
 {
     memset(files, 0, sizeof *files);
     files->weights.source = weights ? &files->weights_file : NULL;
@@ -14664,7 +14703,7 @@ static dn_status dn__files_open(dn__files *files, const char *cfg, const char *w
     return weights ? dn__reader_open(&files->weights_file, weights, error) : DN_OK;
 }
 
-static void dn__files_in_memory(dn__files *files, const char *cfg, size_t cfg_bytes, const void *weights,
+static void dn__files_in_memory(dn__model_files *files, const char *cfg, size_t cfg_bytes, const void *weights,
                                 size_t weights_bytes)
 {
     memset(files, 0, sizeof *files);
@@ -14673,19 +14712,20 @@ static void dn__files_in_memory(dn__files *files, const char *cfg, size_t cfg_by
     files->weights.source = weights ? &files->weights_file : NULL;
 }
 
-static dn_status dn__files_close(dn__files *files, dn_status status)
+static dn_status dn__files_close(dn__model_files *files, dn_status status)
 {
     dn__reader_close(&files->cfg);
     dn__reader_close(&files->weights_file);
     return status;
 }
 
-/* Reads the weights file's header, and builds the graph in the dialect (the variant of the file's layout) that fits the
+/* Reads the weights file's header, and builds the graph in the variant of the file's layout that fits the
  * file's length. The header only hints at that, since any Darknet that saves a file stamps its own version on it. So it
  * also tries the other fork (pjreddie's or AlexeyAB's), a file with the rows that the keys dontload and numload leave
  * out, and one from a Darknet that ignores the key `group`. If none fits, it keeps the hinted graph, and fails unless
  * files->may_mismatch. A quantised file is compared by its table of arrays, with `group` and then without. */
-static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warnings *warnings, dn_error *error)
+static dn_status dn__build_for_file_variant(dn_net *net, dn__model_files *files, dn__warnings *warnings,
+                                            dn_error *error)
 {
     dn__model *model = net->model;
     dn__cfg *cfg = dn__net_cfg(net);
@@ -14693,12 +14733,12 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
     if (weights->source && dn__has_magic(weights->source, 0, DN__QUANTIZED_MAGIC))
         DN__TRY(dn__read_quantized_table(weights, cfg, &model->arena, error));
     else if (weights->source)
-        DN__TRY(dn__read_header(weights, &cfg->dialect, error));
+        DN__TRY(dn__read_header(weights, &cfg->file_variant, error));
     model->seen = weights->seen;
     DN__TRY(dn__model_build(model, &model->options, &net->graph, &net->arena, warnings, error));
-    if (weights->table) { /* a quantised file states its dialect, so only `group` is tried both ways */
+    if (weights->quantized_table) { /* a quantised file states its variant, so only `group` is tried both ways */
         dn_status status = dn__check_quantized_table(weights, &net->graph, cfg, error);
-        cfg->dialect.skips_group = status != DN_OK;
+        cfg->file_variant.ignores_group_key = status != DN_OK;
         if (!status || dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL))
             return status;
         return dn__check_quantized_table(weights, &net->graph, cfg, NULL);
@@ -14709,13 +14749,13 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
         return DN_OK;
 
     const dn__graph hinted_graph = net->graph;
-    const dn__dialect hinted = cfg->dialect;
+    const dn__file_variant hinted = cfg->file_variant;
     enum { other_fork = 1, all_rows = 2, no_group = 4 };
     static const unsigned char attempts[] = {other_fork, all_rows, other_fork | all_rows, no_group};
     for (int i = 0; i < DN__COUNT(attempts); i++) {
-        cfg->dialect.pjreddie = attempts[i] & other_fork ? !hinted.pjreddie : hinted.pjreddie;
-        cfg->dialect.ignores_dontload = (attempts[i] & all_rows) != 0;
-        cfg->dialect.skips_group = (attempts[i] & no_group) != 0;
+        cfg->file_variant.pjreddie = attempts[i] & other_fork ? !hinted.pjreddie : hinted.pjreddie;
+        cfg->file_variant.ignores_dontload = (attempts[i] & all_rows) != 0;
+        cfg->file_variant.ignores_group_key = (attempts[i] & no_group) != 0;
         dn_status status = dn__model_build(model, &model->options, &net->graph, &net->arena, NULL, NULL);
         if (status == DN_ERROR_MEMORY)
             return dn__out_of_memory(error, sizeof net->graph);
@@ -14723,7 +14763,7 @@ static dn_status dn__build_in_dialect(dn_net *net, dn__files *files, dn__warning
             return DN_OK;
     }
     net->graph = hinted_graph;
-    cfg->dialect = hinted;
+    cfg->file_variant = hinted;
     return files->may_mismatch ? DN_OK : dn__length_error(weights, &net->graph, cfg, error);
 }
 
@@ -14739,12 +14779,12 @@ static dn_status dn__model_read_cfg(dn__model *model, dn__reader *source, int tr
     return dn__check_cfg(cfg, &model->arena, warnings, error);
 }
 
-/* Makes a cfg the description of a network's model, and builds the graph. */
-static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *files, dn__warnings *warnings,
+/* Makes a cfg the parsed file of a network's model, and builds the graph. */
+static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__model_files *files, dn__warnings *warnings,
                                     dn_error *error)
 {
     dn__model *model = net->model;
-    const dn__description description = {&dn__cfg_front_end, cfg, cfg->name};
+    const dn__parsed_model parsed_model = {&dn__cfg_front_end, cfg, cfg->name};
     if (dn__describes_onnx(cfg))
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "%s: it describes an ONNX model, but this needs a cfg of layers, which starts with [net]",
@@ -14752,13 +14792,13 @@ static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__files *
     if (!files->weights.source && !model->options.random_weights && !model->options.dry_run)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "the weights are NULL; to time a network without any, set `random_weights`");
-    model->description = description;
-    return dn__build_in_dialect(net, files, warnings, error);
+    model->parsed_model = parsed_model;
+    return dn__build_for_file_variant(net, files, warnings, error);
 }
 
 /* Makes a network from a cfg of layers and builds its graph, but reads no parameters. Free `*out` whatever this
  * returns. */
-static inline dn_status dn__net_build(dn_net **out, dn__files *files, int trains, const dn_options *options,
+static inline dn_status dn__net_build(dn_net **out, dn__model_files *files, int trains, const dn_options *options,
                                       dn_error *error)
 {
     dn__cfg *cfg;
@@ -14799,15 +14839,15 @@ static void dn__init_distance_biases(float *biases, int bins)
 /* Fills a parameter with its random initial values. The biases that feed a head get priors for objectness or size. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
-    uint64_t first = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
+    uint64_t random_counter = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
     for (size_t i = 0; i < (size_t)p->rows * p->row_length; i++)
-        values[i] = p->mean + p->spread * dn__random(first + i);
-    for (int g = 0; g < graph->grid_count && p->role == DN_BIASES; g++) {
-        const dn__grid_source *source = &graph->grid_sources[g];
+        values[i] = p->init_mean + p->init_half_range * dn__random(random_counter + i);
+    for (int g = 0; g < graph->head_count && p->role == DN_BIASES; g++) {
+        const dn__head_source *source = &graph->head_sources[g];
         if (source->anchor_input && p->layer == source->layer - 1)
-            dn__init_head_biases(values, p->rows, &graph->grids[g].head);
+            dn__init_head_biases(values, p->rows, &graph->head_grids[g].head);
         else if (!source->anchor_input && p->layer == source->layer && !p->is_per_class)
-            dn__init_distance_biases(values, graph->grids[g].head.anchor_free.bins);
+            dn__init_distance_biases(values, graph->head_grids[g].head.anchor_free.bins);
     }
 }
 
@@ -14823,15 +14863,15 @@ static int dn__invalid_row(const dn_parameter *p)
 /* Allocates all of a graph's parameters in one block, in the file's order, without values. */
 static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const dn_hooks *hooks, dn_error *error)
 {
-    size_t head = dn__round_up(graph->parameter_count * sizeof(dn_parameter), DN__ALIGNMENT);
-    size_t bytes = head;
+    size_t items_bytes = dn__round_up(graph->parameter_count * sizeof(dn_parameter), DN__ALIGNMENT);
+    size_t bytes = items_bytes;
     for (const dn__parameter *p = graph->parameters + 1; p < graph->parameters + graph->parameter_count; p++)
         bytes = dn__add_bytes(bytes, (uint64_t)p->rows * p->row_length * sizeof(float));
     out->memory = dn__allocate(hooks, bytes);
     if (!out->memory)
         return dn__out_of_memory(error, bytes);
     dn_parameter *items = (dn_parameter *)out->memory;
-    float *values = (float *)(void *)((char *)out->memory + head);
+    float *values = (float *)(void *)((char *)out->memory + items_bytes);
     for (const dn__parameter *p = graph->parameters + 1; p < graph->parameters + graph->parameter_count; p++) {
         dn_parameter item;
         item.values = values;
@@ -14840,7 +14880,7 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
         item.layer = p->layer;
         item.role = p->role;
         item.transposed = p->transposed;
-        item.unsaved_rows = p->rows - p->stored_rows;
+        item.unsaved_rows = p->rows - p->rows_in_file;
         items[out->count++] = item;
         values += (size_t)p->rows * p->row_length;
     }
@@ -14854,7 +14894,7 @@ static dn_status dn__weights_new(dn_weights *out, const dn__graph *graph, const 
 /* How much of a weights file can be used, although it is not the cfg's own: for transfer learning. */
 typedef struct dn__file_match {
     long long classes; /* the file's number of classes, if it differs from the cfg's and all else fits; or 0 */
-    int end;           /* the first layer that it does not hold whole */
+    int end_layer;     /* the first layer that it does not hold whole */
     int is_certain;    /* its length proves the match; otherwise only valid batch norms show how far it fits this cfg */
 } dn__file_match;
 
@@ -14870,14 +14910,14 @@ static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph
     match.classes = between_layers && !weights->seen ? 0 : dn__classes_that_fit(weights, graph);
     match.is_certain = match.classes || between_layers;
     if (!match.classes && weights->source->size < dn__expected_bytes(weights, graph))
-        match.end = dn__max(layer, 0);
+        match.end_layer = dn__max(layer, 0);
     return match;
 }
 
 /* Whether a parameter gets its values from the file. */
-static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, const dn__parameter *p)
+static int dn__comes_from_file(const dn__file_match *match, const dn__graph *graph, const dn__parameter *p)
 {
-    return p->layer < match->end && !(match->classes && dn__rows_per_class(graph, p));
+    return p->layer < match->end_layer && !(match->classes && dn__rows_per_class(graph, p));
 }
 
 /* For transfer learning: reads the layers before match->end_layer, except those that depend on a number of classes
@@ -14886,23 +14926,23 @@ static int dn__file_fills(const dn__file_match *match, const dn__graph *graph, c
  * first batch norm proves nothing, as it stands before any weights. If the length does show it, a NaN, an infinity or a
  * negative variance is an error. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
-                                   dn__file_match *match, float *spare, dn_error *error)
+                                   dn__file_match *match, float *column_buffer, dn_error *error)
 {
     long long shift = 0; /* the floats that the file has had so far beyond the cfg's, for its other number of classes */
     int proven_end = 0, last_norm_layer = -1, norms = 0;
-    for (int i = 0; i < out->count && out->items[i].layer < match->end; i++) {
+    for (int i = 0; i < out->count && out->items[i].layer < match->end_layer; i++) {
         dn__parameter p = graph->parameters[i + 1];
         p.offset += (uint64_t)shift;
         if (p.layer > last_norm_layer && norms > 1)
             proven_end = last_norm_layer + 1;
-        if (!dn__file_fills(match, graph, &p)) {
+        if (!dn__comes_from_file(match, graph, &p)) {
             shift += (match->classes - dn__cfg_classes(graph)) * dn__rows_per_class(graph, &p) * p.row_length;
             continue;
         }
-        DN__TRY(dn__read_rows(weights, &p, 0, p.stored_rows, out->items[i].values, spare, error));
+        DN__TRY(dn__read_rows(weights, &p, 0, p.rows_in_file, out->items[i].values, column_buffer, error));
         int row = dn__invalid_row(&out->items[i]);
         if (row >= 0) {
-            match->end = proven_end;
+            match->end_layer = proven_end;
             return match->is_certain ? dn__invalid_weights_error(weights, row, p.layer, error) : DN_OK;
         }
         if (p.role == DN_VARIANCES)
@@ -14910,7 +14950,7 @@ static dn_status dn__read_matching(const dn_weights *out, const dn__weights *wei
         norms += p.role == DN_VARIANCES;
     }
     if (!match->is_certain)
-        match->end = norms > 1 ? last_norm_layer + 1 : 0;
+        match->end_layer = norms > 1 ? last_norm_layer + 1 : 0;
     return DN_OK;
 }
 
@@ -14921,7 +14961,7 @@ static void dn__report_match(const dn_weights *out, const dn__weights *weights, 
     char layers[120] = "";
     if (match->classes)
         for (int i = 1, last = -1; i < graph->parameter_count; i++)
-            if (!dn__file_fills(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
+            if (!dn__comes_from_file(match, graph, &graph->parameters[i]) && graph->parameters[i].layer != last)
                 snprintf(layers + strlen(layers), sizeof layers - strlen(layers), "%s%d", *layers ? ", " : "",
                          last = graph->parameters[i].layer);
     if (match->classes)
@@ -14946,27 +14986,27 @@ static dn_status dn__read_parameters(dn_weights *out, dn_net *net, const dn__wei
     DN__TRY(dn__weights_new(out, graph, &net->model->hooks, error));
     for (int i = 0; i < out->count; i++) {
         rows = dn__max(rows, out->items[i].rows);
-        if (graph->parameters[i + 1].stored_rows < out->items[i].rows)
+        if (graph->parameters[i + 1].rows_in_file < out->items[i].rows)
             dn__initialize(out->items[i].values, graph, &graph->parameters[i + 1], seed);
     }
-    float *spare = DN__NEW(&net->arena, float, rows);
-    if (!spare)
-        return dn__out_of_memory(error, rows * sizeof *spare);
-    DN__TRY(dn__read_matching(out, weights, graph, &match, spare, error));
-    if (weights->source && !match.end)
+    float *column_buffer = DN__NEW(&net->arena, float, rows);
+    if (!column_buffer)
+        return dn__out_of_memory(error, rows * sizeof *column_buffer);
+    DN__TRY(dn__read_matching(out, weights, graph, &match, column_buffer, error));
+    if (weights->source && !match.end_layer)
         return dn__length_error(weights, graph, dn__net_cfg(net), error);
     for (int i = out->count - 1; i >= 0; i--)
-        if (!dn__file_fills(&match, graph, &graph->parameters[i + 1])) {
+        if (!dn__comes_from_file(&match, graph, &graph->parameters[i + 1])) {
             dn__initialize(out->items[i].values, graph, &graph->parameters[i + 1], seed);
             out->loaded = weights->source ? out->items[i].layer : 0;
         }
-    int is_own = weights->source && dn__expected_bytes(weights, graph) == weights->source->size;
-    out->seen = is_own ? weights->seen : 0;
+    int fits_exactly = weights->source && dn__expected_bytes(weights, graph) == weights->source->size;
+    out->seen = fits_exactly ? weights->seen : 0;
     out->narrow_seen = weights->header_bytes == 16; /* an old header, whose count of images has 32 bits */
     /* A quantised file, which has a table of arrays, has no Darknet version, so that follows from the cfg's fork. */
-    if (weights->table && dn__net_cfg(net)->dialect.pjreddie)
+    if (weights->quantized_table && dn__net_cfg(net)->file_variant.pjreddie)
         out->version[2] = 0; /* pjreddie's 0.2.0 */
-    if (weights->source && !weights->table)
+    if (weights->source && !weights->quantized_table)
         for (size_t i = 0; i < 3; i++)
             out->version[i] = (int)dn__little32(weights->source->start + 4 * i);
     if (weights->source && out->loaded < out->layers)
@@ -14981,7 +15021,7 @@ DARKNET_API dn_status dn_weights_load(dn_weights *weights, const char *cfg, cons
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_weights_load needs a place for the weights");
     memset(weights, 0, sizeof *weights);
     dn_net *net = NULL;
-    dn__files files;
+    dn__model_files files;
     dn_status status = dn__files_open(&files, cfg, path, error);
     files.may_mismatch = options && options->random_weights;
     if (!status)
@@ -15052,7 +15092,8 @@ static void dn__fold_batch_norm(const dn_parameter *weights, const dn_parameter 
 /* If array `i` holds the scales of a batch norm that follows a convolution or a connected layer, finds that layer's
  * biases and weights, and returns 1. A file has them as biases, batch norm, weights; or for a connected layer as
  * biases, weights, batch norm. */
-static int dn__find_normalized(const dn_weights *all, int i, const dn_parameter **weights, const dn_parameter **biases)
+static int dn__find_foldable_layer(const dn_weights *all, int i, const dn_parameter **weights,
+                                   const dn_parameter **biases)
 {
     const dn_parameter *scales = &all->items[i];
     if (scales->role != DN_SCALES || i < 1 || i + 3 > all->count)
@@ -15069,7 +15110,7 @@ DARKNET_API dn_status dn_weights_fold_batch_norm(dn_weights *weights, dn_error *
     if (!weights || !weights->items)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_weights_fold_batch_norm needs loaded weights");
     for (int i = 0; i < weights->count; i++)
-        if (dn__find_normalized(weights, i, &filters, &biases) &&
+        if (dn__find_foldable_layer(weights, i, &filters, &biases) &&
             (filters->unsaved_rows || weights->items[i].unsaved_rows))
             return dn__fail(
                 error, DN_ERROR_UNSUPPORTED,
@@ -15077,7 +15118,7 @@ DARKNET_API dn_status dn_weights_fold_batch_norm(dn_weights *weights, dn_error *
                 "dontloadscales or numload from the cfg",
                 filters->layer);
     for (int i = 0; i < weights->count; i++)
-        if (dn__find_normalized(weights, i, &filters, &biases))
+        if (dn__find_foldable_layer(weights, i, &filters, &biases))
             dn__fold_batch_norm(filters, biases, &weights->items[i]);
     return DN_OK;
 }
@@ -15194,8 +15235,8 @@ DARKNET_API double dn_cfg_number(const dn_cfg *cfg, int layer, const char *key)
     const char *value = dn_cfg_get(cfg, layer, key);
     double number;
     if (!value && declared)
-        value = declared->fallback;
-    if (value && declared && (declared->type & DN__FORM) != DN__REAL && strchr(value, ','))
+        value = declared->default_text;
+    if (value && declared && (declared->type & DN__FORM_MASK) != DN__REAL && strchr(value, ','))
         return 0; /* a list, and not a number with a decimal comma */
     return value && dn__parse_number(value, &number) ? number : 0;
 }
@@ -15478,7 +15519,7 @@ DARKNET_API dn_status dn_image_copy(dn_image *copy, const dn_image *image, const
     return dn__copy_image(copy, image, 3, 0, hooks, error);
 }
 
-static dn_status dn__cut_short(const char *name, dn_error *error)
+static dn_status dn__truncated_error(const char *name, dn_error *error)
 {
     return dn__fail(error, DN_ERROR_FORMAT, "%s: the image is cut short; copy or download it again", name);
 }
@@ -15492,7 +15533,7 @@ typedef struct dn__raster {
     dn_shape shape;                 /* its channels are those of `samples`: grey, grey and alpha, RGB or RGBA */
     int file_channels;              /* those of the file, which stb converts */
     int bits;                       /* of a sample: 8 or 16 */
-    int white;                      /* the highest sample that the file allows, if it says; or else 0 */
+    int max_sample;                 /* the highest sample that the file allows, if it says; or else 0 */
     int orientation;                /* by EXIF, from 1 to 8 */
     int is_flipped;                 /* its rows are also in reverse */
 } dn__raster;
@@ -15553,7 +15594,7 @@ static dn_status dn__check_sample_range(const char *name, const dn__raster *rast
                                         dn_error *error)
 {
     dn__sample_range ranges[2];
-    if (raster->bits == 8 || (raster->white && raster->white < 65535) ||
+    if (raster->bits == 8 || (raster->max_sample && raster->max_sample < 65535) ||
         (options->sample_range[1] && (options->channels < 4 || options->sample_range[3])))
         return DN_OK;
     dn__measure_samples(raster, ranges);
@@ -15585,14 +15626,15 @@ static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int
     int sideways = orientation > 4, mirrored = orientation == 2 || orientation == 3 || orientation > 6;
     int upside_down =
         (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) != raster->is_flipped;
-    ptrdiff_t pixel = raster->shape.channels, row = pixel * raster->shape.width;
-    ptrdiff_t x_stride = mirrored ? -pixel : pixel, y_stride = upside_down ? -row : row;
-    ptrdiff_t corner = (upside_down ? (raster->shape.height - 1) * row : 0) + (mirrored ? row - pixel : 0);
+    ptrdiff_t pixel_stride = raster->shape.channels, row_stride = pixel_stride * raster->shape.width;
+    ptrdiff_t x_stride = mirrored ? -pixel_stride : pixel_stride, y_stride = upside_down ? -row_stride : row_stride;
+    ptrdiff_t corner =
+        (upside_down ? (raster->shape.height - 1) * row_stride : 0) + (mirrored ? row_stride - pixel_stride : 0);
     ptrdiff_t step = sideways ? y_stride : x_stride;
     for (int y = 0; y < image->height; y++) {
         ptrdiff_t from = corner + y * (sideways ? x_stride : y_stride);
         unsigned char *to = image->pixels + (size_t)y * image->stride;
-        if (raster->bits == 8 && pixel == channels && step == pixel) {
+        if (raster->bits == 8 && pixel_stride == channels && step == pixel_stride) {
             memcpy(to, (const unsigned char *)raster->samples + from, (size_t)image->stride);
             continue;
         }
@@ -15603,7 +15645,7 @@ static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int
                 to[x * channels + c] = raster->bits == 8
                                            ? ((const unsigned char *)raster->samples)[first + x * step]
                                            : dn__narrow_sample(((const uint16_t *)raster->samples)[first + x * step],
-                                                               range[0], range[1] ? range[1] : raster->white);
+                                                               range[0], range[1] ? range[1] : raster->max_sample);
         }
     }
 }
@@ -15770,10 +15812,10 @@ static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_str
     DN__TRY(dn__check_image_size(name, width, height, error));
     size_t samples = (size_t)width * height * channels, bytes = white > 255 && !in_text ? 2 : 1;
     if ((size_t)(in.end - in.at) / bytes < samples)
-        return dn__cut_short(name, error);
+        return dn__truncated_error(name, error);
     const dn_shape shape = {width, height, channels};
     DN__TRY(dn__raster_new(raster, name, shape, white > 255 ? 16 : 8, hooks, error));
-    raster->white = white;
+    raster->max_sample = white;
     if (white == 255 && !in_text) {
         memcpy(raster->samples, in.at, samples);
         return DN_OK;
@@ -15781,7 +15823,7 @@ static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_str
     for (size_t i = 0; i < samples; i++) {
         int value = in_text ? dn__pnm_number(&in) : (int)dn__read_uint(in.at + i * bytes, (int)bytes, 1);
         if (value < 0)
-            return dn__cut_short(name, error);
+            return dn__truncated_error(name, error);
         if (white > 255)
             ((uint16_t *)raster->samples)[i] = (uint16_t)dn__min(value, white);
         else
@@ -15795,7 +15837,7 @@ static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_str
 #ifdef STBI_INCLUDE_STB_IMAGE_H
 /* Whether a JPEG has a Huffman table of over 256 codes, for which stb_image before 2.28 writes past its arrays. In a
  * DHT segment (0xc4), each table is an id, 16 counts of codes, and a byte for each code. 0xd9 ends the image. */
-static int dn__has_overlong_table(const unsigned char *file, size_t size)
+static int dn__has_oversized_huffman_table(const unsigned char *file, size_t size)
 {
     if (size > 2 && file[0] == 0xff)
         for (size_t at = 2; at + 4 < size; at++) {
@@ -15869,7 +15911,7 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 {
     int width, height, channels,
         size = (int)(source->size < sizeof source->start ? source->size : sizeof source->start);
-    const char *kind = dn__identify(source);
+    const char *kind = dn__identify_file(source);
     if (dn__has_magic(source, 0, "\xff\xd8") || dn__has_magic(source, 1, "PNG") || dn__has_magic(source, 0, "GIF8") ||
         (dn__has_magic(source, 0, "BM") && !dn__looks_like_text(source)) ||
         stbi_info_from_memory(source->start, size, &width, &height, &channels))
@@ -15887,7 +15929,7 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
 {
     const int densest = 8 * 1032; /* pixels in a byte: one bit each, deflated as far as that goes */
     int width, height, channels;
-    if (dn__has_overlong_table(file, (size_t)size))
+    if (dn__has_oversized_huffman_table(file, (size_t)size))
         return dn__fail(error, DN_ERROR_FORMAT, "%s: the JPEG is damaged; copy or download it again", name);
     if (!stbi_info_from_memory(file, size, &width, &height, &channels))
         return DN_OK;
@@ -15897,8 +15939,8 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
      * bytes: [0] is the length of an id after it, [1] and [2] give the type, and [16] the bits of a pixel. */
     int is_raw_tga = size > 18 && file[1] == 0 && (file[2] == 2 || file[2] == 3);
     if (is_raw_tga && 18 + file[0] + width * rows * ((file[16] + 7) / 8) > size)
-        return dn__cut_short(name, error);
-    return width * rows > (1 << 22) + (int64_t)densest * size ? dn__cut_short(name, error) : DN_OK;
+        return dn__truncated_error(name, error);
+    return width * rows > (1 << 22) + (int64_t)densest * size ? dn__truncated_error(name, error) : DN_OK;
 }
 
 /* -- JPEGs that lack their end marker, or have stray bytes between their segments --
@@ -15908,7 +15950,8 @@ static dn_status dn__check_content(const char *name, const unsigned char *file, 
 typedef struct dn__jpeg_layout {
     const unsigned char *frame; /* the content of its SOF segment, or NULL */
     int restart_interval;       /* in MCUs; 0 for none */
-    uint64_t coded[4];          /* for each component, a bit for each coefficient whose last bit a scan has given */
+    uint64_t
+        completed_coefficients[4]; /* for each component, a bit for each coefficient whose last bit a scan has given */
 } dn__jpeg_layout;
 
 /* Notes the coefficients that a scan completes, and returns the restart markers that its data must have, or -1 if the
@@ -15918,23 +15961,24 @@ typedef struct dn__jpeg_layout {
 static int dn__note_jpeg_scan(dn__jpeg_layout *jpeg, const unsigned char *scan, size_t bytes)
 {
     const int count = bytes ? scan[0] : 0;
-    int most[2] = {1, 1}, own[2] = {1, 1}; /* sampling factors, across and down */
+    int max_factors[2] = {1, 1}, scan_factors[2] = {1, 1}; /* sampling factors, across and down */
     if (!jpeg->frame || !count || bytes != 4 + 2 * (size_t)count)
         return -1;
     const unsigned char *band = scan + 1 + 2 * (size_t)count, *component = jpeg->frame + 6;
     for (int c = 0; c < jpeg->frame[5]; c++, component += 3) {
         const int factors[2] = {component[1] >> 4, component[1] & 15};
         for (int axis = 0; axis < 2; axis++) {
-            most[axis] = dn__max(most[axis], factors[axis]);
-            own[axis] = count == 1 && scan[1] == component[0] ? factors[axis] : own[axis];
+            max_factors[axis] = dn__max(max_factors[axis], factors[axis]);
+            scan_factors[axis] = count == 1 && scan[1] == component[0] ? factors[axis] : scan_factors[axis];
         }
         for (int i = 0; i < count; i++)
             for (int k = band[0]; scan[1 + 2 * i] == component[0] && !(band[2] & 15) && k <= dn__min(band[1], 63); k++)
-                jpeg->coded[c] |= (uint64_t)1 << k;
+                jpeg->completed_coefficients[c] |= (uint64_t)1 << k;
     }
-    const int units = dn__ceil_div((int)dn__read_uint(jpeg->frame + 3, 2, /* big_endian */ 1) * own[0], 8 * most[0]) *
-                      dn__ceil_div((int)dn__read_uint(jpeg->frame + 1, 2, /* big_endian */ 1) * own[1], 8 * most[1]);
-    return jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
+    const int mcus =
+        dn__ceil_div((int)dn__read_uint(jpeg->frame + 3, 2, /* big_endian */ 1) * scan_factors[0], 8 * max_factors[0]) *
+        dn__ceil_div((int)dn__read_uint(jpeg->frame + 1, 2, /* big_endian */ 1) * scan_factors[1], 8 * max_factors[1]);
+    return jpeg->restart_interval ? (mcus - 1) / jpeg->restart_interval : 0;
 }
 
 /* The end of the entropy-coded data that starts at `at`. In that data, 0xff is followed only by a stuffed 0, another
@@ -15979,7 +16023,7 @@ static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
         size += (size_t)(end - in.at);
         in.at = end;
         for (int c = 0; jpeg.frame && c < jpeg.frame[5]; c++)
-            is_complete &= jpeg.coded[c] == UINT64_MAX;
+            is_complete &= jpeg.completed_coefficients[c] == UINT64_MAX;
         if (is_complete)
             return size;
     }
@@ -16035,7 +16079,7 @@ static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source,
     else
         raster->samples = stbi_load_from_callbacks(&callbacks, &in, width, height, &raster->file_channels, channels);
     raster->shape.channels = channels;
-    const char *kind = dn__identify(source), *reason = stbi_failure_reason();
+    const char *kind = dn__identify_file(source), *reason = stbi_failure_reason();
     if (!raster->samples && is_recognised && dn__has_magic(source, 1, "PNG") && memcmp(in.end - 8, "IEND", 4) != 0)
         in.ran_out = 1; /* it lacks its last chunk */
     if ((in.ran_out || !raster->samples) && dn__has_magic(source, 0, "\xff\xd8")) {
@@ -16043,7 +16087,7 @@ static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source,
         in.ran_out &= !raster->samples;
     }
     if (in.ran_out)
-        return dn__cut_short(source->name, error);
+        return dn__truncated_error(source->name, error);
     if (raster->samples)
         return DN_OK;
     if (!is_recognised && kind)
@@ -16059,7 +16103,7 @@ static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source,
 /* Fills in the shape from the start of a JPEG, or from an 8-bit PNG, and returns whether that is there. */
 static int dn__shape_from_header(dn_shape *shape, const unsigned char *file, int size)
 {
-    return !dn__has_overlong_table(file, (size_t)size) && !stbi_is_16_bit_from_memory(file, size) &&
+    return !dn__has_oversized_huffman_table(file, (size_t)size) && !stbi_is_16_bit_from_memory(file, size) &&
            stbi_info_from_memory(file, size, &shape->width, &shape->height, &shape->channels);
 }
 #else
@@ -16068,7 +16112,7 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
     return dn__fail(error, DN_ERROR_UNSUPPORTED,
                     "%s: it is %s, and only PPM can be read without stb; before darknet.h's implementation, add "
                     "#define STB_IMAGE_IMPLEMENTATION and #include \"stb_image.h\"",
-                    source->name, dn__identify(source) ? dn__identify(source) : "not PPM");
+                    source->name, dn__identify_file(source) ? dn__identify_file(source) : "not PPM");
 }
 
 static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
@@ -16088,7 +16132,7 @@ static int dn__shape_from_header(dn_shape *shape, const unsigned char *file, int
 /* Whether to read a file for the `decode` hook: unless it is known to be no image, or is both unknown and huge. */
 static int dn__may_be_image(const dn__reader *source)
 {
-    const char *kind = dn__identify(source);
+    const char *kind = dn__identify_file(source);
     return kind ? strstr(kind, "image") != NULL : source->size <= 256 << 20;
 }
 
@@ -16100,8 +16144,8 @@ static dn_status dn__load_raster(dn__raster *raster, dn__reader *source, const d
     if (!source->size)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be an image, but it is empty", source->name);
     int is_pnm = source->start[0] == 'P' && source->start[1] && strchr("2356", source->start[1]);
-    int is_offered = options->hooks && options->hooks->decode && dn__may_be_image(source);
-    if (!is_pnm && !is_offered)
+    int tries_hook = options->hooks && options->hooks->decode && dn__may_be_image(source);
+    if (!is_pnm && !tries_hook)
         DN__TRY(dn__check_format(source, error));
     dn__arena arena = dn__arena_on(options->hooks);
     dn__byte_stream in = {NULL, NULL, 0};
@@ -16110,9 +16154,9 @@ static dn_status dn__load_raster(dn__raster *raster, dn__reader *source, const d
         in.end = in.at + source->size;
         raster->orientation = dn__orientation(in.at, (size_t)source->size);
     }
-    if (!status && is_offered)
+    if (!status && tries_hook)
         status = dn__load_with_hook(raster, source, in.at, options, error);
-    if (!status && is_offered && !raster->samples && !is_pnm)
+    if (!status && tries_hook && !raster->samples && !is_pnm)
         status = dn__check_format(source, error);
     if (!status && !raster->samples)
         status = is_pnm ? dn__load_pnm(raster, source->name, in, options->hooks, error)
@@ -16199,7 +16243,8 @@ static dn_status dn__inspect_header(dn_image_info *info, dn__reader *source, con
 
 /* Fills in an image file's dn_image_info by decoding it. For 16-bit samples, that includes the lowest and highest value
  * of the colour channels, and of any alpha channel. */
-static dn_status dn__inspect_samples(dn_image_info *info, dn__reader *source, const dn_hooks *hooks, dn_error *error)
+static dn_status dn__inspect_by_decoding(dn_image_info *info, dn__reader *source, const dn_hooks *hooks,
+                                         dn_error *error)
 {
     const dn_image_options options = dn__image_options(/* channels */ 4, hooks);
     dn__raster raster;
@@ -16228,7 +16273,7 @@ DARKNET_API dn_status dn_image_inspect(dn_image_info *info, const char *path, co
     if (!status)
         status = dn__inspect_header(info, &source, hooks, error);
     if (!status && !info->bits)
-        status = dn__inspect_samples(info, &source, hooks, error);
+        status = dn__inspect_by_decoding(info, &source, hooks, error);
     dn__reader_close(&source);
     if (status)
         memset(info, 0, sizeof *info);
@@ -16428,7 +16473,7 @@ static dn__bilinear_tap dn__mask_tap(int i, int pixels, float centre, float size
     return tap;
 }
 
-static dn__bilinear_tap dn__mask_column(const dn__mask_scan *scan, int x)
+static dn__bilinear_tap dn__prototype_columns(const dn__mask_scan *scan, int x)
 {
     return dn__mask_tap(x, scan->width, scan->masks->image.x, scan->masks->image.width, scan->masks->shape.width);
 }
@@ -16450,7 +16495,8 @@ static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int c
 static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
 {
     float upper[DN__MASK_COLUMNS], lower[DN__MASK_COLUMNS];
-    int first = dn__mask_column(scan, part.left).low, count = dn__mask_column(scan, part.right - 1).high - first + 1;
+    int first = dn__prototype_columns(scan, part.left).low,
+        count = dn__prototype_columns(scan, part.right - 1).high - first + 1;
     for (int y = part.top, held_row = -1; y < part.bottom; y++) {
         const dn__bilinear_tap down =
             dn__mask_tap(y, scan->height, scan->masks->image.y, scan->masks->image.height, scan->masks->shape.height);
@@ -16460,7 +16506,7 @@ static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
         }
         int start = part.left;
         for (int x = part.left; x < part.right; x++) {
-            dn__bilinear_tap across = dn__mask_column(scan, x);
+            dn__bilinear_tap across = dn__prototype_columns(scan, x);
             int low = across.low - first, high = across.high - first;
             if (dn__lerp(dn__lerp(upper[low], lower[low], down.fraction),
                          dn__lerp(upper[high], lower[high], down.fraction), across.fraction) > 0)
@@ -16475,7 +16521,10 @@ static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
 }
 
 /* The first pixel that starts at or after `edge`, a fraction of an axis of `pixels`. The .001 absorbs rounding. */
-static int dn__pixel_from(float edge, int pixels) { return (int)ceil(dn__saturate(edge) * (double)pixels - .001); }
+static int dn__first_pixel_from(float edge, int pixels)
+{
+    return (int)ceil(dn__saturate(edge) * (double)pixels - .001);
+}
 
 /* Calls `visit` for each run of pixels in the mask of detection `index`, in an image of this size. The mask is cropped
  * to its box, which is scanned in strips that are at most DN__MASK_COLUMNS cells wide. */
@@ -16486,11 +16535,13 @@ static void dn__scan_mask(const dn_detections *found, int index, int width, int 
                                 width,        height,
                                 visit,        context};
     const dn_box box = found->items[index].box;
-    dn__rectangle part = {dn__pixel_from(box.x - box.width / 2, width), dn__pixel_from(box.y - box.height / 2, height),
-                          0, dn__pixel_from(box.y + box.height / 2, height)};
-    for (int right = dn__pixel_from(box.x + box.width / 2, width); part.left < right; part.left = part.right) {
+    dn__rectangle part = {dn__first_pixel_from(box.x - box.width / 2, width),
+                          dn__first_pixel_from(box.y - box.height / 2, height), 0,
+                          dn__first_pixel_from(box.y + box.height / 2, height)};
+    for (int right = dn__first_pixel_from(box.x + box.width / 2, width); part.left < right; part.left = part.right) {
         part.right = right;
-        while (dn__mask_column(&scan, part.right - 1).high - dn__mask_column(&scan, part.left).low >= DN__MASK_COLUMNS)
+        while (dn__prototype_columns(&scan, part.right - 1).high - dn__prototype_columns(&scan, part.left).low >=
+               DN__MASK_COLUMNS)
             part.right -= (part.right - part.left) / 2;
         dn__scan_mask_part(&scan, part);
     }
@@ -16592,19 +16643,19 @@ static void dn__draw_segment(dn_image *image, const float ends[4], float radius,
     float dx = ends[2] - ends[0], dy = ends[3] - ends[1], reach = radius + 1;
     if (!dn__is_finite(dx * dx + dy * dy))
         return;
-    int top = dn__pixel_from((dn__minf(ends[1], ends[3]) - reach) / (float)image->height, image->height);
-    int bottom = dn__pixel_from((dn__maxf(ends[1], ends[3]) + reach) / (float)image->height, image->height);
+    int top = dn__first_pixel_from((dn__minf(ends[1], ends[3]) - reach) / (float)image->height, image->height);
+    int bottom = dn__first_pixel_from((dn__maxf(ends[1], ends[3]) + reach) / (float)image->height, image->height);
     for (int y = top; y < bottom; y++) {
         /* Only the part of the line within reach of this row can touch it. */
-        float down = (float)y + .5f - ends[1];
-        float from = dy != 0 ? dx * dn__saturate((down - reach) / dy) : 0;
-        float to = dy != 0 ? dx * dn__saturate((down + reach) / dy) : dx;
-        int left = dn__pixel_from((ends[0] + dn__minf(from, to) - reach) / (float)image->width, image->width);
-        int right = dn__pixel_from((ends[0] + dn__maxf(from, to) + reach) / (float)image->width, image->width);
+        float rel_y = (float)y + .5f - ends[1];
+        float from = dy != 0 ? dx * dn__saturate((rel_y - reach) / dy) : 0;
+        float to = dy != 0 ? dx * dn__saturate((rel_y + reach) / dy) : dx;
+        int left = dn__first_pixel_from((ends[0] + dn__minf(from, to) - reach) / (float)image->width, image->width);
+        int right = dn__first_pixel_from((ends[0] + dn__maxf(from, to) + reach) / (float)image->width, image->width);
         for (int x = left; x < right; x++) {
-            float across = (float)x + .5f - ends[0];
-            float along = dn__saturate((across * dx + down * dy) / dn__maxf(dx * dx + dy * dy, 1e-6f));
-            dn__paint(image, x, y, rgb, dn__saturate(radius + .5f - hypotf(across - along * dx, down - along * dy)));
+            float rel_x = (float)x + .5f - ends[0];
+            float along = dn__saturate((rel_x * dx + rel_y * dy) / dn__maxf(dx * dx + dy * dy, 1e-6f));
+            dn__paint(image, x, y, rgb, dn__saturate(radius + .5f - hypotf(rel_x - along * dx, rel_y - along * dy)));
         }
     }
 }
@@ -16726,7 +16777,7 @@ static const char *dn__name_of(const dn_names *names, int class_id)
 
 /* Writes a detection's caption, "name #id 87%", in ASCII. Accented Latin letters lose their accents, and a name in
  * another script gives way to its class's number. A NULL name, a track id of 0 and a negative score are left out. */
-static void dn__label_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
+static void dn__caption_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
     /* For U+00C0 to U+00FF, which in UTF-8 are 0xc3 and one more byte. The name leaves 32 bytes for what follows it. */
     static const char latin[] = "AAAAAAACEEEEIIIIDNOOOOOxOUUUUYPsaaaaaaaceeeeiiiidnooooo/ouuuuypy";
@@ -16802,7 +16853,7 @@ static void dn__draw_limb(dn_image *image, dn_keypoint a, dn_keypoint b, float r
 }
 
 /* Draws the visible ones of a detection's keypoints. Seventeen are taken for COCO's, and joined by its skeleton. */
-static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int count, float line,
+static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int count, float line_width,
                                const unsigned char rgb[3])
 {
     static const unsigned char limbs[][2] = {{0, 1},   {0, 2},   {1, 2},   {1, 3},   {2, 4},  {3, 5},  {4, 6},
@@ -16810,16 +16861,17 @@ static void dn__draw_keypoints(dn_image *image, const dn_keypoint *points, int c
                                              {11, 12}, {11, 13}, {13, 15}, {12, 14}, {14, 16}};
     if (count == 17)
         for (int i = DN__COUNT(limbs) - 1; i >= 0; i--)
-            dn__draw_limb(image, points[limbs[i][0]], points[limbs[i][1]], line / 2, rgb);
+            dn__draw_limb(image, points[limbs[i][0]], points[limbs[i][1]], line_width / 2, rgb);
     for (int i = 0; i < count; i++) {
-        unsigned char own[3];
-        dn__class_colour(i + 1, own);
-        dn__draw_limb(image, points[i], points[i], 1.5f * line, own); /* a dot */
+        unsigned char point_colour[3];
+        dn__class_colour(i + 1, point_colour);
+        dn__draw_limb(image, points[i], points[i], 1.5f * line_width, point_colour); /* a dot */
     }
 }
 
 /* Draws all of a detection but its label: its mask, its box and its keypoints. */
-static void dn__draw_shape(dn_image *image, const dn_detections *found, int index, int line, const unsigned char rgb[3])
+static void dn__draw_shape(dn_image *image, const dn_detections *found, int index, int thickness,
+                           const unsigned char rgb[3])
 {
     const dn_detection *detection = &found->items[index];
     dn__tint tint = {image, rgb};
@@ -16830,21 +16882,21 @@ static void dn__draw_shape(dn_image *image, const dn_detections *found, int inde
         dn_detection_corners(detection, image->width, image->height, corners);
         memcpy(corners + 8, corners, 2 * sizeof *corners);
         for (size_t side = 0; side < 4; side++)
-            dn__draw_segment(image, corners + 2 * side, (float)line / 2, rgb);
+            dn__draw_segment(image, corners + 2 * side, (float)thickness / 2, rgb);
     } else {
         dn__rectangle r = dn__box_pixels(image, detection->box);
-        dn__fill_rectangle(image, r.left, r.top, r.right, r.top + line, rgb);
-        dn__fill_rectangle(image, r.left, r.bottom - line, r.right, r.bottom, rgb);
-        dn__fill_rectangle(image, r.left, r.top, r.left + line, r.bottom, rgb);
-        dn__fill_rectangle(image, r.right - line, r.top, r.right, r.bottom, rgb);
+        dn__fill_rectangle(image, r.left, r.top, r.right, r.top + thickness, rgb);
+        dn__fill_rectangle(image, r.left, r.bottom - thickness, r.right, r.bottom, rgb);
+        dn__fill_rectangle(image, r.left, r.top, r.left + thickness, r.bottom, rgb);
+        dn__fill_rectangle(image, r.right - thickness, r.top, r.right, r.bottom, rgb);
     }
     if (found->keypoints)
         dn__draw_keypoints(image, found->keypoints + (size_t)index * found->keypoint_count, found->keypoint_count,
-                           (float)line, rgb);
+                           (float)thickness, rgb);
 }
 
 /* The box beside which a detection's caption is drawn: its own, or for an oriented one, its highest corner. */
-static dn_box dn__label_anchor(const dn_image *image, const dn_detection *detection)
+static dn_box dn__captioned_box(const dn_image *image, const dn_detection *detection)
 {
     float corners[8], *top = corners;
     if (detection->angle == 0)
@@ -16866,9 +16918,9 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
     const int *ids = options ? options->ids : NULL;
     const unsigned char black[3] = {0, 0, 0};
     /* The pixels to a unit of the font, in which a capital is 6 high. Text and lines grow with the image. */
-    float unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
+    float font_unit = dn__maxf(sqrtf((float)image->width * (float)image->height) / 340, 1.34f);
     unsigned char colour[3];
-    const int line = options && options->line_width ? options->line_width : (int)(unit + .5f);
+    const int line = options && options->line_width ? options->line_width : (int)(font_unit + .5f);
     for (int i = found->count - 1; i >= 0; i--) {
         if (!strncmp(dn__name_of(names, found->items[i].class_id), "dont_show", 9))
             continue;
@@ -16883,18 +16935,19 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         char text[80];
         if (!strncmp(name, "dont_show", 9))
             continue;
-        const dn_glyphs glyphs = dn__host_glyphs(options, name, dn__text_size("", unit).bottom);
-        dn__label_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
-        dn__rectangle size = dn__text_size(text, unit);
+        const dn_glyphs glyphs = dn__host_glyphs(options, name, dn__text_size("", font_unit).bottom);
+        dn__caption_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
+        dn__rectangle size = dn__text_size(text, font_unit);
         size.right += dn__min(glyphs.width, image->width);
-        dn__rectangle at = dn__caption_position(image, dn__box_pixels(image, dn__label_anchor(image, &found->items[i])),
-                                                size.right, size.bottom, taken, labels);
+        dn__rectangle at =
+            dn__caption_position(image, dn__box_pixels(image, dn__captioned_box(image, &found->items[i])), size.right,
+                                 size.bottom, taken, labels);
         taken[labels++] = at;
         dn__detection_colour(&found->items[i], ids ? &ids[i] : NULL, colour);
         dn__fill_rectangle(image, at.left, at.top, at.right, at.bottom, colour);
         dn__write_glyphs(image, glyphs, at, black);
         at.left += dn__min(glyphs.width, image->width);
-        dn__write_text(image, text, at, unit, black);
+        dn__write_text(image, text, at, font_unit, black);
     }
     return DN_OK;
 }
@@ -17082,18 +17135,19 @@ static void dn__box_covariance(const dn_detection *d, double aspect, double *xx,
 static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, double aspect, float overlap)
 {
     double dx = (a->box.x - b->box.x) * aspect, dy = a->box.y - b->box.y, xx[2], yy[2], xy[2];
-    double sides = (fabsf(a->box.width) + fabsf(b->box.width)) * aspect + fabsf(a->box.height) + fabsf(b->box.height);
-    if (dx * dx + dy * dy > 4 * sides * sides) /* B is then above 12 */
+    double side_sum =
+        (fabsf(a->box.width) + fabsf(b->box.width)) * aspect + fabsf(a->box.height) + fabsf(b->box.height);
+    if (dx * dx + dy * dy > 4 * side_sum * side_sum) /* B is then above 12 */
         return 0;
     dn__box_covariance(a, aspect, &xx[0], &yy[0], &xy[0]);
     dn__box_covariance(b, aspect, &xx[1], &yy[1], &xy[1]);
     double sum_xx = xx[0] + xx[1], sum_yy = yy[0] + yy[1], sum_xy = xy[0] + xy[1];
     double determinant = sum_xx * sum_yy - sum_xy * sum_xy;
-    double own = sqrt(fmax(xx[0] * yy[0] - xy[0] * xy[0], 0) * fmax(xx[1] * yy[1] - xy[1] * xy[1], 0));
-    if (!(own > 0 && determinant > 0))
+    double root_determinants = sqrt(fmax(xx[0] * yy[0] - xy[0] * xy[0], 0) * fmax(xx[1] * yy[1] - xy[1] * xy[1], 0));
+    if (!(root_determinants > 0 && determinant > 0))
         return 0;
-    double distance =
-        (sum_yy * dx * dx + sum_xx * dy * dy - 2 * sum_xy * dx * dy) / determinant / 4 + log(determinant / own / 4) / 2;
+    double distance = (sum_yy * dx * dx + sum_xx * dy * dy - 2 * sum_xy * dx * dy) / determinant / 4 +
+                      log(determinant / root_determinants / 4) / 2;
     return 1 - sqrt(1 - exp(-fmax(distance, 0))) >= overlap;
 }
 
@@ -17103,7 +17157,7 @@ static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, dou
  * YOLACT's Fast NMS, which such models are tuned with: a box that has been suppressed still suppresses others. `aspect`
  * is the image's width over its height, and the last argument is workspace, with an int for each detection. */
 static int dn__oriented_nms(dn_detection *items, int count, double aspect, float overlap, int agnostic, int most,
-                            int *table)
+                            int *kept_indices)
 {
     int kept = 0;
     dn__sort_detections(items, count, /* by_class */ 0);
@@ -17113,15 +17167,15 @@ static int dn__oriented_nms(dn_detection *items, int count, double aspect, float
                                dn__probiou_reaches(&items[better], &items[i], aspect, overlap)))
             better++;
         if (better == i)
-            table[kept++] = i;
+            kept_indices[kept++] = i;
     }
     for (int i = 0; i < kept; i++)
-        items[i] = items[table[i]];
+        items[i] = items[kept_indices[i]];
     return kept;
 }
 
 /* == Detection ========================================================================================================
- * From images to boxes: preprocess, run, decode and NMS. A model's "recipe" is its settings for pre- and
+ * From images to boxes: preprocess, run, decode and NMS. A graph's `processing` is its settings for pre- and
  * postprocessing, and the "fit" is how an image is resized: stretched, letterboxed or centre-cropped. "Candidates" are
  * the decoded boxes above the score threshold, before NMS. A box's "extras" are its keypoints, mask coefficients,
  * embedding or angle. Uses: Network, Images, NMS. */
@@ -17132,14 +17186,14 @@ DN__BEGIN_LOAD_TIME_CODE
  * down. Other models round a letterbox's size, as OpenCV's users do, and a crop's margin, as torchvision does. */
 static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image, dn_fit fit)
 {
-    const dn__recipe *recipe = &net->graph.recipe;
+    const dn__processing *processing = &net->graph.processing;
     const dn__tensor *input = &net->plan.input;
     /* Sampling with aligned corners marks Darknet's preprocessing. */
-    int rounds = recipe->format.sampling != DN__ALIGN_CORNERS, crops = fit == DN_FIT_CROP;
+    int rounds = processing->format.sampling != DN__ALIGN_CORNERS, crops = fit == DN_FIT_CROP;
     double width = input->w, height = input->h;
     if (crops) {
-        width = floor(width / recipe->crop_fraction);
-        height = floor(height / recipe->crop_fraction);
+        width = floor(width / processing->crop_fraction);
+        height = floor(height / processing->crop_fraction);
     }
     int wider = width * image->height < height * image->width; /* than the input */
     if (fit == DN_FIT_LETTERBOX ? wider : crops && !wider)
@@ -17152,7 +17206,7 @@ static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image
     if (crops && rounds) {
         rect.left = (int)rint((input->w - rect.width) / 2.);
         rect.top = (int)rint((input->h - rect.height) / 2.);
-    } else if (crops || !recipe->top_left) {
+    } else if (crops || !processing->top_left) {
         rect.left = (input->w - rect.width) / 2;
         rect.top = (input->h - rect.height) / 2;
     }
@@ -17160,10 +17214,11 @@ static dn__image_rect dn__image_rect_of(const dn_net *net, const dn_image *image
 }
 
 /* Fails if a model says nothing of how to prepare its images. */
-static dn_status dn__check_recipe(const dn_net *net, dn_error *error)
+static dn_status dn__check_task_known(const dn_net *net, dn_error *error)
 {
     if (net->info.task == DN_TASK_UNKNOWN)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: %s", net->model->description.name, net->graph.recipe.advice);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s: %s", net->model->parsed_model.name,
+                        net->graph.processing.advice);
     return DN_OK;
 }
 
@@ -17181,12 +17236,12 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
     int channels = net->info.input.channels;
     if (!dn__takes_images(channels))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1, 3 or 4; use dn_forward",
-                        net->model->description.name, channels);
+                        net->model->parsed_model.name, channels);
     if ((unsigned)fit > DN_FIT_CROP)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the fit is not a dn_fit");
     for (int i = 0; i < count; i++)
         DN__TRY(dn__check_input_image(net, &images[i], error));
-    if (net->inputs_written)
+    if (net->other_inputs_written)
         DN__TRY(dn__reset_other_inputs(net, error));
     for (int i = 0; i < count; i++) {
         dn__image_rect rect = dn__image_rect_of(net, &images[i], fit);
@@ -17201,13 +17256,14 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     float high = 1;
-    for (int step = 0, *count = &net->counts[n]; step < 26; step++) {
+    for (int step = 0, *count = &net->candidate_counts[n]; step < 26; step++) {
         /* Tied scores may leave no such threshold after 24 halvings, which is a float's precision. Then step 24 drops
          * the tied boxes, and if that leaves none, step 25 keeps as many as fit. */
         float threshold = (low + high) / 2;
         if (step >= 24)
             threshold = step == 24 ? high : low;
-        DN__TRY(net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->counts, error));
+        DN__TRY(
+            net->backend->decode(plan, n, 1, threshold, (dn_detection *)net->results, net->candidate_counts, error));
         if (*count <= plan->max_candidates && *count >= (step < 24 ? plan->max_candidates / 2 : 1))
             break;
         if (*count > plan->max_candidates)
@@ -17215,7 +17271,7 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
         else
             high = threshold;
     }
-    net->counts[n] = dn__min(net->counts[n], plan->max_candidates);
+    net->candidate_counts[n] = dn__min(net->candidate_counts[n], plan->max_candidates);
     return DN_OK;
 }
 
@@ -17224,7 +17280,7 @@ static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
 static dn_box dn__image_on_input(const dn_net *net, dn__image_rect rect)
 {
     float width = (float)net->plan.input.w, height = (float)net->plan.input.h;
-    if (net->graph.recipe.format.sampling == DN__ALIGN_CORNERS && !net->graph.recipe.top_left)
+    if (net->graph.processing.format.sampling == DN__ALIGN_CORNERS && !net->graph.processing.top_left)
         return dn__box(.5f, .5f, (float)rect.width / width, (float)rect.height / height);
     return dn__box(((float)rect.left + (float)rect.width / 2) / width,
                    ((float)rect.top + (float)rect.height / 2) / height, (float)rect.width / width,
@@ -17265,11 +17321,11 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
     memset(options, 0, sizeof *options);
     if (given)
         *options = *given;
-    DN__TRY(dn__check_recipe(net, error));
+    DN__TRY(dn__check_task_known(net, error));
     if (!net->info.heads)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s has no detection head, such as [yolo] or [region], so it can only classify",
-                        net->model->description.name);
+                        net->model->parsed_model.name);
     if (!dn__is_finite(options->threshold + options->overlap) || options->threshold < 0 || options->threshold > 1 ||
         options->overlap < 0 || options->overlap > 1)
         return dn__fail(error, DN_ERROR_ARGUMENT, "the threshold and the overlap must be from 0 to 1: 0.5 for 50%%");
@@ -17285,21 +17341,22 @@ static dn_status dn__resolve_detect_options(const dn_net *net, const dn_detect_o
     for (int i = 0; i < options->class_count; i++)
         if (options->classes[i] < 0 || options->classes[i] >= net->info.classes)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no class %d; its classes are 0 to %d",
-                            net->model->description.name, options->classes[i], net->info.classes - 1);
-    const dn_detect_options *own = &net->graph.recipe.defaults;
+                            net->model->parsed_model.name, options->classes[i], net->info.classes - 1);
+    const dn_detect_options *model_defaults = &net->graph.processing.defaults;
     if (!options->threshold)
-        options->threshold = own->threshold ? own->threshold : .25f;
+        options->threshold = model_defaults->threshold ? model_defaults->threshold : .25f;
     if (!options->overlap)
-        options->overlap = own->overlap ? own->overlap : .45f;
+        options->overlap = model_defaults->overlap ? model_defaults->overlap : .45f;
     if (!options->nms)
-        options->nms = own->nms;
+        options->nms = model_defaults->nms;
     if (!options->fit)
-        options->fit = own->fit;
+        options->fit = model_defaults->fit;
     if (!options->max_detections)
-        options->max_detections = own->max_detections && !options->tile ? own->max_detections : INT_MAX;
-    if (net->instances && !options->tile)
+        options->max_detections =
+            model_defaults->max_detections && !options->tile ? model_defaults->max_detections : INT_MAX;
+    if (net->extras && !options->tile)
         options->max_detections = dn__min(options->max_detections, DN__MAX_WITH_EXTRAS);
-    options->agnostic |= own->agnostic;
+    options->agnostic |= model_defaults->agnostic;
     return DN_OK;
 }
 
@@ -17309,7 +17366,7 @@ static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_
                         double aspect, int *table)
 {
     /* The exponent of DIoU-NMS's distance penalty, or 0 for none. Darknet's greedynms fixes it at 0.6. */
-    float beta = options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.recipe.beta_nms;
+    float beta = options->nms == DN_NMS_IOU ? 0 : options->nms == DN_NMS_GREEDY ? .6f : net->graph.processing.beta_nms;
     if (options->nms != DN_NMS_NONE && net->info.task == DN_TASK_OBB)
         count =
             dn__oriented_nms(items, count, aspect, options->overlap, options->agnostic, options->max_detections, table);
@@ -17324,16 +17381,16 @@ static int dn__suppress(const dn_net *net, const dn_detect_options *options, dn_
  * the image lies on the input, as fractions of that. */
 static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
-    float *values = net->instances + n * dn__instance_floats(net);
+    float *values = net->extras + n * dn__extras_floats_per_image(net);
     dn_keypoint *points = (dn_keypoint *)(void *)values;
-    size_t each = (size_t)(net->plan.grids[0].fields[DN__EXTRAS].length / net->info.keypoints);
+    size_t floats_per_point = (size_t)(net->plan.head_grids[0].fields[DN__EXTRAS].length / net->info.keypoints);
     DN__TRY(net->backend->read_extras(&net->plan, n, found->items, found->count, values, error));
     for (size_t i = (size_t)found->count * net->info.keypoints; i--;) {
-        float x = (values[i * each] / (float)net->plan.input.w - image.x) / image.width + .5f;
-        float y = (values[i * each + 1] / (float)net->plan.input.h - image.y) / image.height + .5f;
-        points[i].score = each > 2 ? values[i * each + 2] : 1;
-        points[i].x = net->graph.recipe.clips ? dn__saturate(x) : x;
-        points[i].y = net->graph.recipe.clips ? dn__saturate(y) : y;
+        float x = (values[i * floats_per_point] / (float)net->plan.input.w - image.x) / image.width + .5f;
+        float y = (values[i * floats_per_point + 1] / (float)net->plan.input.h - image.y) / image.height + .5f;
+        points[i].score = floats_per_point > 2 ? values[i * floats_per_point + 2] : 1;
+        points[i].x = net->graph.processing.clips_to_image ? dn__saturate(x) : x;
+        points[i].y = net->graph.processing.clips_to_image ? dn__saturate(y) : y;
     }
     found->keypoints = points;
     found->keypoint_count = net->info.keypoints;
@@ -17345,15 +17402,16 @@ static dn_status dn__read_keypoints(dn_net *net, int n, dn_box image, dn_detecti
 static dn_status dn__read_masks(dn_net *net, int n, dn_box image, dn_detections *found, dn_error *error)
 {
     struct dn__masks *masks = &net->masks[n];
-    const dn__tensor *shape = &net->graph.values[net->graph.recipe.prototypes].tensor;
-    float *prototypes = net->instances + n * dn__instance_floats(net), *coefficients = prototypes + dn__size(shape);
+    const dn__tensor *shape = &net->graph.values[net->graph.processing.prototypes].tensor;
+    float *prototypes = net->extras + n * dn__extras_floats_per_image(net),
+          *coefficients = prototypes + dn__size(shape);
     dn__store_shape(&masks->shape, *shape);
     masks->prototypes = prototypes;
     masks->coefficients = coefficients;
     masks->image = image;
     found->masks = masks;
     DN__TRY(net->backend->read_extras(&net->plan, n, found->items, found->count, coefficients, error));
-    return found->count ? dn__read_value(net, net->graph.recipe.prototypes, n, 1, prototypes, error) : DN_OK;
+    return found->count ? dn__read_value(net, net->graph.processing.prototypes, n, 1, prototypes, error) : DN_OK;
 }
 
 /* Drops the detections of the classes that the options do not list, if they list any. Returns how many remain. */
@@ -17387,12 +17445,12 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
     int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
     dn__image_rect rect = {0, 0, plan->input.w, plan->input.h, /* repeat_edges */ 0};
     memset(found, 0, sizeof *found);
-    found->truncated = net->counts[n] > plan->max_candidates;
+    found->truncated = net->candidate_counts[n] > plan->max_candidates;
     if (found->truncated)
         DN__TRY(dn__decode_best(net, n, options->threshold, error));
     if (image)
         rect = dn__image_rect_of(net, image, options->fit);
-    int count = dn__filter_classes(options, items, net->counts[n]);
+    int count = dn__filter_classes(options, items, net->candidate_counts[n]);
     dn__boxes_to_image(net, items, count, rect);
     double aspect = (double)rect.width / rect.height;
     if (image && net->info.task == DN_TASK_OBB && options->fit == DN_FIT_STRETCH) {
@@ -17401,9 +17459,9 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
     }
     found->items = items;
     found->count = dn__suppress(net, options, items, count, aspect, table);
-    for (int i = 0; i < found->count && net->graph.recipe.clips && net->info.task != DN_TASK_OBB; i++)
+    for (int i = 0; i < found->count && net->graph.processing.clips_to_image && net->info.task != DN_TASK_OBB; i++)
         items[i].box = dn__clipped_to_image(items[i].box);
-    if (!net->instances || options->tile)
+    if (!net->extras || options->tile)
         return DN_OK;
     return (net->info.keypoints ? dn__read_keypoints : dn__read_masks)(net, n, dn__image_on_input(net, rect), found,
                                                                        error);
@@ -17414,12 +17472,12 @@ static dn_status dn__decode(dn_net *net, int first, int count, const dn_image *i
                             dn_detections *found, dn_error *error)
 {
     dn__plan *plan = &net->plan;
-    for (int g = 0; g < plan->grid_count; g++) {
-        plan->grids[g].tree_threshold = options->hierarchy ? options->hierarchy : .5f;
-        plan->grids[g].best_class_only = net->graph.recipe.best_class_only && !options->all_classes;
+    for (int g = 0; g < plan->head_count; g++) {
+        plan->head_grids[g].tree_threshold = options->hierarchy ? options->hierarchy : .5f;
+        plan->head_grids[g].best_class_only = net->graph.processing.best_class_only && !options->all_classes;
     }
-    dn_status status =
-        net->backend->decode(plan, first, count, options->threshold, (dn_detection *)net->results, net->counts, error);
+    dn_status status = net->backend->decode(plan, first, count, options->threshold, (dn_detection *)net->results,
+                                            net->candidate_counts, error);
     for (int n = first; n < first + count && !status; n++)
         status = dn__finish_detections(net, n, images ? &images[n] : NULL, options, &found[n - first], error);
     if (status)
@@ -17443,11 +17501,12 @@ static dn_status dn__detect(dn_net *net, const dn_image *images, int count, cons
 /* Appends to the detections that tiled inference has gathered. */
 static dn_status dn__add_tiled_detection(dn_net *net, dn_detection detection, dn_error *error)
 {
-    void *items = dn__enlarge(&net->model->hooks, net->tiled, net->tiled_count, &net->tiled_capacity, sizeof detection);
+    void *items = dn__enlarge(&net->model->hooks, net->tile_detections, net->tile_detection_count,
+                              &net->tile_detection_capacity, sizeof detection);
     if (!items)
-        return dn__out_of_memory(error, net->tiled_count * sizeof detection);
-    net->tiled = (dn_detection *)items;
-    net->tiled[net->tiled_count++] = detection;
+        return dn__out_of_memory(error, net->tile_detection_count * sizeof detection);
+    net->tile_detections = (dn_detection *)items;
+    net->tile_detections[net->tile_detection_count++] = detection;
     return DN_OK;
 }
 
@@ -17456,24 +17515,24 @@ static dn_status dn__add_tiled_detection(dn_net *net, dn_detection detection, dn
 static int dn__tile_at(const dn_image *image, const dn_detect_options *options, int index, dn__rectangle *at)
 {
     const int lengths[2] = {image->width, image->height};
-    int starts[2] = {0, 0}, sides[2] = {image->width, image->height};
+    int starts[2] = {0, 0}, tile_size[2] = {image->width, image->height};
     for (int axis = 0; axis < 2 && index >= 0; axis++) {
-        sides[axis] = dn__min(options->tile, lengths[axis]);
-        int step = dn__max((int)((float)sides[axis] * (1 - options->tile_overlap)), 1),
-            slack = lengths[axis] - sides[axis];
+        tile_size[axis] = dn__min(options->tile, lengths[axis]);
+        int step = dn__max((int)((float)tile_size[axis] * (1 - options->tile_overlap)), 1),
+            slack = lengths[axis] - tile_size[axis];
         int tiles = dn__ceil_div(slack, step) + 1;
         starts[axis] = dn__split_point(slack, index % tiles, dn__max(tiles - 1, 1));
         index /= tiles;
     }
-    const dn__rectangle tile = {starts[0], starts[1], starts[0] + sides[0], starts[1] + sides[1]};
+    const dn__rectangle tile = {starts[0], starts[1], starts[0] + tile_size[0], starts[1] + tile_size[1]};
     *at = tile;
     if (index < 0)
         return 1;
     return !index && options->tile < dn__max(image->width, image->height); /* a lone tile would be the whole again */
 }
 
-/* Appends one tile's detections to the network's `tiled`, as fractions of the whole image. It negates the scores of
- * those that touch an inner edge of the tile, to mark them as cut. */
+/* Appends one tile's detections to the network's `tile_detections`, as fractions of the whole image. It negates the
+ * scores of those that touch an inner edge of the tile, to mark them as cut. */
 static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn__rectangle at, int index,
                                          const dn_detections *found, dn_error *error)
 {
@@ -17504,10 +17563,11 @@ static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
     dn_box a = kept->box, b = piece->box;
     dn__axis_overlap x = dn__axis_overlap_of(a.x, a.width, b.x, b.width),
                      y = dn__axis_overlap_of(a.y, a.height, b.y, b.height);
-    if (x.overlap <= 0 || y.overlap <= 0 || (x.overlap < .6f * x.span && y.overlap < .6f * y.span))
+    if (x.overlap <= 0 || y.overlap <= 0 ||
+        (x.overlap < .6f * x.enclosing_length && y.overlap < .6f * y.enclosing_length))
         return 0;
     float left = dn__minf(a.x - a.width / 2, b.x - b.width / 2), top = dn__minf(a.y - a.height / 2, b.y - b.height / 2);
-    kept->box = dn__box_from_edges(left, top, left + x.span, top + y.span);
+    kept->box = dn__box_from_edges(left, top, left + x.enclosing_length, top + y.enclosing_length);
     kept->score = dn__minf(kept->score, piece->score);
     return 1;
 }
@@ -17548,18 +17608,18 @@ static int dn__merge_cut_boxes(dn_detection *items, int count)
 DN__BEGIN_LOAD_TIME_CODE
 
 /* Sliced inference, as in SAHI: detects in the whole image and in each tile, joins the boxes that tiles have cut, and
- * applies NMS. Each run starts with any recurrent state cleared. The detections are appended to the network's `tiled`,
- * which may move, so `result` gets their count and the caller sets its `items`. */
+ * applies NMS. Each run starts with any recurrent state cleared. The detections are appended to the network's
+ * `tile_detections`, which may move, so `result` gets their count and the caller sets its `items`. */
 static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                      dn_detections *result, dn_error *error)
 {
-    int start = net->tiled_count, most = dn__min(net->info.batch, DN__TILES_AT_ONCE);
+    int start = net->tile_detection_count, tiles_per_run = dn__min(net->info.batch, DN__TILES_AT_ONCE);
     DN__TRY(dn__check_input_image(net, image, error));
-    for (int first = -1, count = most; count == most; first += count) {
+    for (int first = -1, count = tiles_per_run; count == tiles_per_run; first += count) {
         dn__rectangle at[DN__TILES_AT_ONCE];
         dn_image tiles[DN__TILES_AT_ONCE];
         dn_detections found[DN__TILES_AT_ONCE];
-        for (count = 0; count < most && dn__tile_at(image, options, first + count, &at[count]); count++) {
+        for (count = 0; count < tiles_per_run && dn__tile_at(image, options, first + count, &at[count]); count++) {
             const dn_rect rect = {at[count].left, at[count].top, at[count].right - at[count].left,
                                   at[count].bottom - at[count].top};
             const dn_image tile = dn_image_crop(image, rect);
@@ -17576,20 +17636,20 @@ static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const d
             DN__TRY(dn__add_tile_detections(net, image, at[i], first + i, &found[i], error));
         }
     }
-    if (net->tiled_count == start)
+    if (net->tile_detection_count == start)
         return DN_OK;
-    dn_detection *items = net->tiled + start;
-    size_t table_bytes = dn__array_bytes(net->tiled_count - start, 2 * sizeof(int));
-    int *table = (int *)dn__allocate(&net->model->hooks, table_bytes);
-    if (!table)
+    dn_detection *items = net->tile_detections + start;
+    size_t table_bytes = dn__array_bytes(net->tile_detection_count - start, 2 * sizeof(int));
+    int *nms_table = (int *)dn__allocate(&net->model->hooks, table_bytes);
+    if (!nms_table)
         return dn__out_of_memory(error, table_bytes);
-    result->count = dn__merge_cut_boxes(items, net->tiled_count - start);
+    result->count = dn__merge_cut_boxes(items, net->tile_detection_count - start);
     dn_detect_options merging = *options;
-    if (options->nms == DN_NMS_NONE && net->graph.recipe.defaults.nms == DN_NMS_NONE)
+    if (options->nms == DN_NMS_NONE && net->graph.processing.defaults.nms == DN_NMS_NONE)
         merging.nms = DN_NMS_IOU; /* a model that needs no NMS still sees an object in several tiles */
-    result->count = dn__suppress(net, &merging, items, result->count, (double)image->width / image->height, table);
-    dn__release(table);
-    net->tiled_count = start + result->count;
+    result->count = dn__suppress(net, &merging, items, result->count, (double)image->width / image->height, nms_table);
+    dn__release(nms_table);
+    net->tile_detection_count = start + result->count;
     return DN_OK;
 }
 
@@ -17607,11 +17667,11 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
     if (!resolved.tile)
         return dn__detect(net, images, count, &resolved, found, error);
     dn_status status = DN_OK;
-    net->tiled_count = 0;
+    net->tile_detection_count = 0;
     for (int n = 0; n < count && !status; n++)
         status = dn__detect_in_tiles(net, &images[n], &resolved, &found[n], error);
     for (int n = 0, start = 0; n < count; start += found[n++].count)
-        found[n].items = found[n].count ? net->tiled + start : NULL;
+        found[n].items = found[n].count ? net->tile_detections + start : NULL;
     net->last_batch = 0; /* its tensors hold only the last tiles */
     if (status)
         memset(found, 0, sizeof *found * (size_t)count);
@@ -17697,12 +17757,12 @@ DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detectio
         detection->box_id >= net->graph.boxes)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_net_embedding needs a detection of the last run, and a place for the values");
-    const dn__grid *grid = dn__grid_of_box(net->plan.grids, net->plan.grid_count, detection->box_id);
+    const dn__head_grid *grid = dn__grid_of_box(net->plan.head_grids, net->plan.head_count, detection->box_id);
     if (!net->info.embedding_size || grid->fields[DN__EXTRAS].length != net->info.embedding_size)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: embeddings need the option `embeddings`, and in each head an embedding_layer with as many "
                         "values for a box",
-                        net->model->description.name);
+                        net->model->parsed_model.name);
     *values = net->staging;
     return net->backend->read_extras(&net->plan, index, detection, 1, net->staging, error);
 }
@@ -17724,8 +17784,8 @@ static void dn__score_leaves(const dn__tree_node *tree, float *scores, int class
 static dn_status dn__classify(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     float *scores = (float *)net->results;
-    DN__TRY(dn__check_recipe(net, error));
-    DN__TRY(dn__run_images(net, images, count, fit ? fit : net->graph.recipe.defaults.fit, error));
+    DN__TRY(dn__check_task_known(net, error));
+    DN__TRY(dn__run_images(net, images, count, fit ? fit : net->graph.processing.defaults.fit, error));
     DN__TRY(net->backend->wait(&net->plan, error));
     DN__TRY(dn_net_read(net, dn__output_layer(&net->graph), scores, count, error));
     if (net->graph.class_tree)
@@ -17753,7 +17813,7 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 {
     DN__TRY(dn__begin_run(net, image, 1, error));
     if (net->info.heads)
-        return dn__fail(error, DN_ERROR_ARGUMENT, "%s is a detector, not a classifier", net->model->description.name);
+        return dn__fail(error, DN_ERROR_ARGUMENT, "%s is a detector, not a classifier", net->model->parsed_model.name);
     if (!best || count < 1 || count > net->info.classes)
         return dn__fail(error, DN_ERROR_ARGUMENT, "ask for 1 to %d classes, with room for them", net->info.classes);
     DN__TRY(dn__classify(net, image, 1, options ? options->fit : DN_FIT_DEFAULT, error));
@@ -17773,9 +17833,9 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 #define DN__GPU_BATCH 16
 #define DN__CLONES_BYTES                                                                                               \
     ((size_t)1 << 30) /* of work memory in all of a pipeline's clones, or less on a small machine */
-#define DN__FRAMES_BYTES ((size_t)1 << 29) /* of images, past which a pipeline loads no further ahead */
+#define DN__MAX_HELD_BYTES ((size_t)1 << 29) /* of images, past which a pipeline loads no further ahead */
 
-typedef enum dn__stage { DN__LOADING, DN__DETECTING, DN__ORDERING, DN__FINISHING, DN__STAGES } dn__stage;
+typedef enum dn__stage { DN__LOADING, DN__DETECTING, DN__IN_ORDER_CALLBACK, DN__FINISHING, DN__STAGES } dn__stage;
 
 /* A frame's place in the ring. */
 typedef struct dn__slot {
@@ -17806,26 +17866,26 @@ struct dn_pipeline {
     dn__condition condition;
     dn__slot *slots;
     int capacity;
-    dn__slot lent;      /* the frame that dn_pipeline_get gave last */
-    int64_t put, taken; /* the frames so far. Only the caller changes them */
+    dn__slot lent_slot;               /* the frame that dn_pipeline_get gave last */
+    int64_t frames_put, frames_taken; /* the frames so far. Only the caller changes them */
 
-    int64_t begun[DN__STAGES]; /* the frames that have entered each stage, as they do in order */
-    int running[DN__STAGES];   /* the workers in each stage */
-    dn__engine *engines;       /* the first is the network itself */
-    int engine_slots;          /* that there are */
-    int engine_count;          /* that may be used; lowered if a clone cannot be made */
-    size_t held_bytes;         /* of the images in the ring */
+    int64_t frames_begun[DN__STAGES]; /* the frames that have entered each stage, as they do in order */
+    int workers_running[DN__STAGES];  /* the workers in each stage */
+    dn__engine *engines;              /* the first is the network itself */
+    int engine_capacity;              /* that there are */
+    int engine_count;                 /* that may be used; lowered if a clone cannot be made */
+    size_t held_bytes;                /* of the images in the ring */
     int is_closing;
     int changes; /* rises with each change to these; read atomically by those who wait */
 };
 
 /* One stage of some consecutive frames, which a worker has claimed. */
-typedef struct dn__claim {
+typedef struct dn__work_item {
     dn__stage stage;
     int64_t first;
     int count;
     dn__engine *engine; /* for DN__DETECTING */
-} dn__claim;
+} dn__work_item;
 
 DN__BEGIN_LOAD_TIME_CODE
 
@@ -17876,7 +17936,7 @@ static dn_status dn__copy_top_classes(const dn_pipeline *p, const dn__engine *en
 
 /* Detects in, or classifies, those of the claimed frames that have not failed, as one batch. Each gets its own copy of
  * its results, or the batch's error. */
-static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
+static void dn__detect_frames(const dn_pipeline *p, const dn__work_item *claim)
 {
     const dn__engine *engine = claim->engine;
     dn_net *net = engine->net;
@@ -17908,14 +17968,14 @@ static void dn__detect_frames(const dn_pipeline *p, const dn__claim *claim)
 }
 
 /* Runs one stage on the frames that a worker has claimed. Only detection takes more than one frame. */
-static void dn__run_claim(const dn_pipeline *p, const dn__claim *claim)
+static void dn__run_work_item(const dn_pipeline *p, const dn__work_item *claim)
 {
     dn_frame *frame = &dn__slot_of(p, claim->first)->frame;
     if (claim->stage == DN__LOADING)
         dn__load_frame(p, frame);
     else if (claim->stage == DN__DETECTING)
         dn__detect_frames(p, claim);
-    else if (claim->stage == DN__ORDERING && p->options.in_order)
+    else if (claim->stage == DN__IN_ORDER_CALLBACK && p->options.in_order)
         p->options.in_order(p->options.user, frame);
     else if (claim->stage == DN__FINISHING && p->options.finish && !frame->error.status)
         p->options.finish(p->options.user, frame);
@@ -17928,8 +17988,8 @@ static void dn__run_claim(const dn_pipeline *p, const dn__claim *claim)
 static int dn__ready_frames(const dn_pipeline *p, dn__stage stage, int most)
 {
     int count = 0;
-    while (count < most && p->begun[stage] + count < p->put &&
-           dn__slot_of(p, p->begun[stage] + count)->stages_done == (int)stage)
+    while (count < most && p->frames_begun[stage] + count < p->frames_put &&
+           dn__slot_of(p, p->frames_begun[stage] + count)->stages_done == (int)stage)
         count++;
     return count;
 }
@@ -17937,15 +17997,16 @@ static int dn__ready_frames(const dn_pipeline *p, dn__stage stage, int most)
 /* Whether a frame waits to be loaded, and either the ring's images are within their budget or it is the oldest. */
 static int dn__may_load(const dn_pipeline *p)
 {
-    return p->begun[DN__LOADING] < p->put && (p->held_bytes < DN__FRAMES_BYTES || p->begun[DN__LOADING] == p->taken);
+    return p->frames_begun[DN__LOADING] < p->frames_put &&
+           (p->held_bytes < DN__MAX_HELD_BYTES || p->frames_begun[DN__LOADING] == p->frames_taken);
 }
 
 /* A free engine for the next frames, or NULL. A frame that is alone goes to the network itself, engines[0], whose
  * threads share it, and no clone runs beside that. */
 static dn__engine *dn__idle_engine(const dn_pipeline *p)
 {
-    int is_idle = !p->running[DN__DETECTING];
-    if (p->engine_count == 1 || (is_idle && p->put - p->begun[DN__DETECTING] == 1))
+    int is_idle = !p->workers_running[DN__DETECTING];
+    if (p->engine_count == 1 || (is_idle && p->frames_put - p->frames_begun[DN__DETECTING] == 1))
         return is_idle ? p->engines : NULL;
     for (int i = 1; i < p->engine_count && !p->engines->is_busy; i++)
         if (!p->engines[i].is_busy)
@@ -17955,14 +18016,15 @@ static dn__engine *dn__idle_engine(const dn_pipeline *p)
 
 /* Claims the next frames to detect in, if an engine is free. A batch waits to be full while more frames are on their
  * way, or while the device has other work. Returns how many it has claimed. */
-static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
+static int dn__claim_detection(dn_pipeline *p, dn__work_item *claim)
 {
     claim->engine = dn__idle_engine(p);
     if (!claim->engine)
         return 0;
     int batch = claim->engine == p->engines ? dn__min(p->options.batch, p->net->info.batch) : p->options.batch;
     int count = dn__ready_frames(p, DN__DETECTING, batch);
-    if (!count || (count < batch && (p->running[DN__DETECTING] || p->running[DN__LOADING] || dn__may_load(p))))
+    if (!count ||
+        (count < batch && (p->workers_running[DN__DETECTING] || p->workers_running[DN__LOADING] || dn__may_load(p))))
         return 0;
     claim->engine->is_busy = 1;
     return count;
@@ -17970,12 +18032,12 @@ static int dn__claim_detection(dn_pipeline *p, dn__claim *claim)
 
 /* Claims a stage that is ready: first those that only few workers can be in, and last the loading of more frames.
  * Returns 0 if none is. */
-static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
+static int dn__claim_work(dn_pipeline *p, dn__work_item *claim)
 {
-    static const dn__stage by_priority[] = {DN__ORDERING, DN__DETECTING, DN__FINISHING, DN__LOADING};
+    static const dn__stage by_priority[] = {DN__IN_ORDER_CALLBACK, DN__DETECTING, DN__FINISHING, DN__LOADING};
     for (int i = 0; i < DN__STAGES; i++) {
         dn__stage stage = claim->stage = by_priority[i];
-        if (stage == DN__ORDERING && p->running[stage])
+        if (stage == DN__IN_ORDER_CALLBACK && p->workers_running[stage])
             continue;
         if (stage == DN__DETECTING)
             claim->count = dn__claim_detection(p, claim);
@@ -17983,9 +18045,9 @@ static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
             claim->count = stage == DN__LOADING ? dn__may_load(p) : dn__ready_frames(p, stage, 1);
         if (!claim->count)
             continue;
-        claim->first = p->begun[stage];
-        p->begun[stage] += claim->count;
-        p->running[stage]++;
+        claim->first = p->frames_begun[stage];
+        p->frames_begun[stage] += claim->count;
+        p->workers_running[stage]++;
         return 1;
     }
     return 0;
@@ -17993,7 +18055,7 @@ static int dn__claim_work(dn_pipeline *p, dn__claim *claim)
 
 /* Moves a claim's frames on to their next stage, and releases its engine. A loaded image that the pipeline owns counts
  * against the memory budget for loading ahead. */
-static void dn__complete_claim(dn_pipeline *p, const dn__claim *claim)
+static void dn__complete_work_item(dn_pipeline *p, const dn__work_item *claim)
 {
     dn__slot *first = dn__slot_of(p, claim->first);
     for (int i = 0; i < claim->count; i++)
@@ -18002,7 +18064,7 @@ static void dn__complete_claim(dn_pipeline *p, const dn__claim *claim)
         p->held_bytes += first->image_bytes = dn__row_bytes(&first->frame.image) * first->frame.image.height;
     if (claim->stage == DN__DETECTING)
         claim->engine->is_busy = 0;
-    p->running[claim->stage]--;
+    p->workers_running[claim->stage]--;
 }
 
 /* -- Threads -- */
@@ -18057,15 +18119,15 @@ static int dn__add_engine(dn_pipeline *p)
  * says that the other threads have yet to be woken for a change of the state. */
 static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
 {
-    dn__claim claim;
+    dn__work_item claim;
     if (dn__add_engine(p))
         return *has_changed = 1;
     if (!dn__claim_work(p, &claim))
         return 0;
     dn__pipeline_unlock(p, *has_changed);
-    dn__run_claim(p, &claim);
+    dn__run_work_item(p, &claim);
     dn__pipeline_lock(p);
-    dn__complete_claim(p, &claim);
+    dn__complete_work_item(p, &claim);
     return *has_changed = 1;
 }
 
@@ -18099,14 +18161,15 @@ static void dn__plan_engines(dn_pipeline *p)
     const dn_info *info = &p->net->info;
     size_t machine = dn__machine_bytes() / 8,
            budget = machine && machine < DN__CLONES_BYTES ? machine : DN__CLONES_BYTES;
-    double fitting = /* the images whose work memory fits in the budget */
+    double images_that_fit = /* the images whose work memory fits in the budget */
         (double)(info->backend ? 2 * DN__CLONES_BYTES : budget) / (double)(info->work_bytes + 1) * info->batch;
     int is_serial = info->states && p->options.sequence, threads = p->options.threads;
     if (!p->options.batch)
-        p->options.batch = info->batch > 1 ? info->batch : (int)fmin(fmax(fitting / 2, 1), DN__GPU_BATCH);
+        p->options.batch = info->batch > 1 ? info->batch : (int)fmin(fmax(images_that_fit / 2, 1), DN__GPU_BATCH);
     if (!info->backend || is_serial)
         p->options.batch = 1;
-    int clones = (int)fmin(fitting / p->options.batch, info->backend ? dn__min(threads, DN__GPU_ENGINES) : threads);
+    int clones =
+        (int)fmin(images_that_fit / p->options.batch, info->backend ? dn__min(threads, DN__GPU_ENGINES) : threads);
     if (is_serial || p->net->plan.options.memory_limit || p->net->plan.options.lean || p->net->is_lent ||
         (!info->backend && clones < 2))
         clones = 0;
@@ -18120,7 +18183,7 @@ static void dn__plan_engines(dn_pipeline *p)
 static dn_status dn__pipeline_open(dn_pipeline *p, dn_error *error)
 {
     dn_pipeline_options *options = &p->options;
-    dn_options threading = p->net->plan.options;
+    dn_options thread_options = p->net->plan.options;
     dn_detect_options resolved;
     if (options->threads < 0 || options->top < 0 || options->batch < 0 || options->batch > DN__MAX_BATCH ||
         !p->net->memory)
@@ -18129,15 +18192,15 @@ static dn_status dn__pipeline_open(dn_pipeline *p, dn_error *error)
             "a pipeline needs a network that can run, options that are not negative, and a batch of at most %d",
             DN__MAX_BATCH);
     DN__TRY(p->net->info.heads ? dn__resolve_detect_options(p->net, options->detect, &resolved, error)
-                               : dn__check_recipe(p->net, error));
+                               : dn__check_task_known(p->net, error));
     if (options->detect)
         p->detect = *options->detect;
     int *classes = DN__NEW(&p->arena, int, p->net->info.heads ? p->detect.class_count : 0);
     for (int i = 0; classes && p->net->info.heads && i < p->detect.class_count; i++)
         classes[i] = p->detect.classes[i];
     p->detect.classes = classes;
-    threading.threads = options->threads ? options->threads : threading.threads;
-    options->threads = dn__thread_count(&threading);
+    thread_options.threads = options->threads ? options->threads : thread_options.threads;
+    options->threads = dn__thread_count(&thread_options);
     options->top = dn__clamp(options->top, 1, p->net->info.classes);
     dn__plan_engines(p);
     p->slots = DN__NEW(&p->arena, dn__slot, p->capacity);
@@ -18153,7 +18216,7 @@ static dn_status dn__pipeline_open(dn_pipeline *p, dn_error *error)
     if (!has_memory)
         return dn__out_of_memory(error, p->capacity * sizeof(dn__slot));
     p->engines->net = p->net;
-    p->engine_slots = p->engine_count;
+    p->engine_capacity = p->engine_count;
     return DN_OK;
 }
 
@@ -18204,12 +18267,13 @@ DARKNET_API dn_status dn_pipeline_new(dn_pipeline **pipeline, dn_net *net, const
 }
 
 /* A forked child has none of the workers, and their frames and locks are in any state. */
-static int dn__pipeline_is_lost(const dn_pipeline *p) { return p->worker_count && dn__lost_in_fork(p->workers); }
+static int dn__is_forked_pipeline(const dn_pipeline *p) { return p->worker_count && dn__lost_in_fork(p->workers); }
 
 DARKNET_API int dn_pipeline_room(const dn_pipeline *pipeline)
 {
-    return pipeline && !dn__pipeline_is_lost(pipeline) ? pipeline->capacity - (int)(pipeline->put - pipeline->taken)
-                                                       : 0;
+    return pipeline && !dn__is_forked_pipeline(pipeline)
+               ? pipeline->capacity - (int)(pipeline->frames_put - pipeline->frames_taken)
+               : 0;
 }
 
 DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *frame, dn_error *error)
@@ -18217,16 +18281,16 @@ DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *fra
     if (!frame || !dn_pipeline_room(pipeline))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_pipeline_put needs a frame, and a pipeline of this process with room; get a frame first");
-    dn__slot *slot = dn__slot_of(pipeline, pipeline->put);
+    dn__slot *slot = dn__slot_of(pipeline, pipeline->frames_put);
     size_t bytes = frame->path ? strlen(frame->path) + 1 : 0;
     if (bytes && (slot->path = (char *)dn__allocate(pipeline->arena.hooks, bytes)) == NULL)
         return dn__out_of_memory(error, bytes);
     slot->frame.path = bytes ? (const char *)memcpy(slot->path, frame->path, bytes) : NULL;
     slot->frame.image = frame->image;
     slot->frame.user = frame->user;
-    slot->frame.index = pipeline->put;
+    slot->frame.index = pipeline->frames_put;
     dn__pipeline_lock(pipeline);
-    pipeline->put++;
+    pipeline->frames_put++;
     dn__pipeline_unlock(pipeline, /* has_changed */ 1);
     return DN_OK;
 }
@@ -18236,12 +18300,12 @@ DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *fra
 DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
 {
     dn_pipeline *p = pipeline;
-    if (!p || dn__pipeline_is_lost(p))
+    if (!p || dn__is_forked_pipeline(p))
         return NULL;
-    dn__clear_slot(&p->lent);
-    if (p->taken == p->put)
+    dn__clear_slot(&p->lent_slot);
+    if (p->frames_taken == p->frames_put)
         return NULL;
-    dn__slot *slot = dn__slot_of(p, p->taken);
+    dn__slot *slot = dn__slot_of(p, p->frames_taken);
     dn__pipeline_lock(p);
     for (int has_changed = 0; slot->stages_done < DN__STAGES && (wait || !p->worker_count);) {
         if (p->worker_count)
@@ -18249,15 +18313,15 @@ DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
         else
             dn__pipeline_work(p, &has_changed);
     }
-    int is_finished = slot->stages_done == DN__STAGES, was_held_back = p->held_bytes >= DN__FRAMES_BYTES;
+    int is_finished = slot->stages_done == DN__STAGES, was_held_back = p->held_bytes >= DN__MAX_HELD_BYTES;
     if (is_finished) {
-        p->lent = *slot;
+        p->lent_slot = *slot;
         p->held_bytes -= slot->image_bytes;
-        p->taken++;
+        p->frames_taken++;
         memset(slot, 0, sizeof *slot);
     }
     dn__pipeline_unlock(p, is_finished && was_held_back);
-    return is_finished ? &p->lent.frame : NULL;
+    return is_finished ? &p->lent_slot.frame : NULL;
 }
 
 DN__END_LOAD_TIME_CODE
@@ -18265,7 +18329,7 @@ DN__END_LOAD_TIME_CODE
 DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
 {
     dn_pipeline *p = pipeline;
-    if (!p || dn__pipeline_is_lost(p))
+    if (!p || dn__is_forked_pipeline(p))
         return;
     dn__pipeline_lock(p);
     p->is_closing = 1;
@@ -18274,11 +18338,11 @@ DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
         dn__thread_join(&p->workers[i]);
     if (p->worker_count)
         dn__condition_close(&p->condition);
-    for (int i = 1; i < p->engine_slots; i++)
+    for (int i = 1; i < p->engine_capacity; i++)
         dn_net_free(p->engines[i].net);
     for (int i = 0; i < p->capacity; i++)
         dn__clear_slot(&p->slots[i]);
-    dn__clear_slot(&p->lent);
+    dn__clear_slot(&p->lent_slot);
     p->net->in_pipeline = 0;
     dn__release(p->arena.blocks);
 }
@@ -18311,7 +18375,7 @@ typedef struct dn__assignment_column {
 
 /* Adds a column to those that a row may be paired with. Of more than DN__MAX_CHOICES, it keeps those with the greatest
  * gains. */
-static void dn__offer_column(dn__assignment_row *row, int column, float gain)
+static void dn__add_assignment_edge(dn__assignment_row *row, int column, float gain)
 {
     int at = row->count;
     if (at < DN__MAX_CHOICES) {
@@ -18369,10 +18433,10 @@ static void dn__augment_path(dn__assignment_row *rows, int start, dn__assignment
             last_column = nearest;
             break;
         }
-        float alone = column->distance + rows[column->row].gain - column->price;
-        last_row = alone < shortest ? column->row : last_row;
-        shortest = dn__minf(alone, shortest);
-        dn__relax_row(rows, column->row, alone, columns, &reached);
+        float unpaired_distance = column->distance + rows[column->row].gain - column->price;
+        last_row = unpaired_distance < shortest ? column->row : last_row;
+        shortest = dn__minf(unpaired_distance, shortest);
+        dn__relax_row(rows, column->row, unpaired_distance, columns, &reached);
     }
     for (int c = reached; c >= 0; c = columns[c].next) { /* updates the dual variables, and resets the search */
         columns[c].price += columns[c].is_settled ? shortest - columns[c].distance : 0;
@@ -18430,8 +18494,8 @@ typedef struct dn__track {
     int hits;              /* the frames in which it has been seen, until it is confirmed */
     /* For each region: the last position of its centre that was clearly on one side, and that side; 0 before
      * the first. */
-    float clear_positions[DN__MAX_REGIONS][2];
-    signed char sides[DN__MAX_REGIONS];
+    float last_definite_positions[DN__MAX_REGIONS][2];
+    signed char region_sides[DN__MAX_REGIONS];
 } dn__track;
 
 /* A line or a zone. */
@@ -18498,7 +18562,7 @@ static float dn__noise_variance(const dn__track *track, int index, float noise)
 }
 
 /* Copies the filters' state into the track's info. */
-static void dn__publish_estimate(dn__track *track)
+static void dn__update_track_info(dn__track *track)
 {
     const dn__kalman *k = track->filters;
     track->info.box = dn__box(k[0].position, k[1].position, dn__maxf(k[2].position, 0), dn__maxf(k[3].position, 0));
@@ -18522,7 +18586,7 @@ static void dn__predict_track(dn__track *track)
     track->info.age += track->info.age < INT_MAX;
     track->info.frames_unseen++;
     track->info.detection = -1;
-    dn__publish_estimate(track);
+    dn__update_track_info(track);
 }
 
 /* The Kalman update: corrects a track by its detection in this frame, and marks it as seen. */
@@ -18544,7 +18608,7 @@ static void dn__correct_track(dn__track *track, const dn_detections *found, int 
     track->hits += !track->info.id;
     track->info.frames_unseen = 0;
     track->info.detection = index;
-    dn__publish_estimate(track);
+    dn__update_track_info(track);
 }
 
 /* Starts a track from a detection, with a Kalman filter for each of its box's four coordinates. */
@@ -18561,7 +18625,7 @@ static void dn__start_track(dn__track *track, const dn_detections *found, int in
         track->filters[i].velocity_variance =
             dn__noise_variance(track, i, i < 2 ? DN__FIRST_VELOCITY_STD : DN__FIRST_VELOCITY_STD / 10);
     }
-    dn__publish_estimate(track);
+    dn__update_track_info(track);
 }
 
 /* -- Matching -- */
@@ -18609,7 +18673,7 @@ static void dn__match_tracks(dn_tracker *tracker, const dn_detections *found, dn
         for (int d = 0; takes_part && d < found->count; d++) {
             float gain = ids[d] < 0 ? dn__match_gain(tracker, &tracks[t], &found->items[d], round) : 0;
             if (gain > 0)
-                dn__offer_column(&rows[t], d, gain);
+                dn__add_assignment_edge(&rows[t], d, gain);
         }
     }
     dn__assign_columns(rows, tracker->tracks.count, (dn__assignment_column *)tracker->columns.items, found->count);
@@ -18658,7 +18722,7 @@ static void dn__resume_lost_tracks(dn_tracker *tracker)
         lost->last_seen = fresh->last_seen;
         lost->info.frames_unseen = 0;
         lost->info.detection = fresh->info.detection;
-        dn__publish_estimate(lost);
+        dn__update_track_info(lost);
         fresh->hits = 0;
         fresh->info.frames_unseen = 1;
         fresh->info.detection = -1;
@@ -18668,7 +18732,7 @@ static void dn__resume_lost_tracks(dn_tracker *tracker)
 /* -- Counting -- */
 
 /* Twice the signed area of a triangle: positive if, looking from a to b in an image, c lies to the right. */
-static float dn__turn(const float a[2], const float b[2], const float c[2])
+static float dn__signed_area(const float a[2], const float b[2], const float c[2])
 {
     return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]);
 }
@@ -18679,10 +18743,10 @@ static int dn__side_of(const dn__counting_region *region, float x, float y)
     const float point[2] = {x, y};
     int side = -1;
     if (region->count == 2)
-        return dn__turn(region->points[0], region->points[1], point) > 0 ? 1 : -1;
+        return dn__signed_area(region->points[0], region->points[1], point) > 0 ? 1 : -1;
     for (int i = 0, before = region->count - 1; i < region->count; before = i++) {
         const float *a = region->points[before], *b = region->points[i];
-        if ((a[1] > y) != (b[1] > y) && (dn__turn(a, b, point) > 0) == (b[1] > a[1]))
+        if ((a[1] > y) != (b[1] > y) && (dn__signed_area(a, b, point) > 0) == (b[1] > a[1]))
             side = -side;
     }
     return side;
@@ -18690,7 +18754,7 @@ static int dn__side_of(const dn__counting_region *region, float x, float y)
 
 /* 1 if the middle fifth of a box is wholly right of a line or inside a zone, -1 if it is wholly on the other side, and
  * else 0. So a box that jitters on a border is not counted again. */
-static int dn__clear_side_of(const dn__counting_region *region, dn_box box)
+static int dn__definite_side_of(const dn__counting_region *region, dn_box box)
 {
     int sum = 0;
     for (int corner = 0; corner < 4; corner++)
@@ -18719,21 +18783,24 @@ static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
 {
     const dn__counting_region *region = (const dn__counting_region *)tracker->regions.items + index;
     const float position[2] = {track->info.box.x, track->info.box.y};
-    const int is_zone = region->count > 2, before = track->sides[index] || !is_zone ? track->sides[index] : -1;
-    float *last = track->clear_positions[index];
+    const int is_zone = region->count > 2,
+              previous_side = track->region_sides[index] || !is_zone ? track->region_sides[index] : -1;
+    float *last = track->last_definite_positions[index];
     int side = track->info.ended && is_zone ? -1
                : track->info.frames_unseen  ? 0
-                                            : dn__clear_side_of(region, track->info.box);
-    if (!side || (!track->info.id && before))
+                                            : dn__definite_side_of(region, track->info.box);
+    if (!side || (!track->info.id && previous_side))
         return;
-    if (before && side != before &&
-        (is_zone || dn__turn(last, position, region->points[0]) * dn__turn(last, position, region->points[1]) <= 0)) {
+    if (previous_side && side != previous_side &&
+        (is_zone ||
+         dn__signed_area(last, position, region->points[0]) * dn__signed_area(last, position, region->points[1]) <=
+             0)) {
         dn_counts *counts = dn__tally_of(tracker, index, track->info.class_id);
         int *crossings = side > 0 ? &counts->in : &counts->out;
         *crossings += *crossings < INT_MAX;
         counts->inside += is_zone ? side : 0;
     }
-    track->sides[index] = (signed char)side;
+    track->region_sides[index] = (signed char)side;
     memcpy(last, position, sizeof position);
 }
 
@@ -18781,7 +18848,7 @@ static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *
 /* After matching: gives an id to each track that has been seen often enough, counts the crossings of lines and zones,
  * and lists each detection's id and the confirmed tracks. It drops the tracks that have left the image or been unseen
  * for too long, which for an unconfirmed one is a single frame. */
-static void dn__settle_tracks(dn_tracker *tracker)
+static void dn__confirm_and_drop_tracks(dn_tracker *tracker)
 {
     dn__track *tracks = (dn__track *)tracker->tracks.items;
     int kept = 0;
@@ -18828,7 +18895,7 @@ DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, 
         own_ids[d] = 0;
     }
     dn__resume_lost_tracks(tracker);
-    dn__settle_tracks(tracker);
+    dn__confirm_and_drop_tracks(tracker);
     *ids = own_ids;
     return DN_OK;
 }
@@ -18901,7 +18968,7 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
 {
     dn__text text;
     const char **items = NULL;
-    int count = 0, named = 0;
+    int count = 0, non_blank = 0;
     DN__TRY(dn__text_load(&text, path, "a list of names", DN__MAX_TEXT_MIB, arena, error));
     const char *extension = path + dn__stem_length(path);
     for (char *line; (line = dn__text_line(&text)) != NULL; count++) {
@@ -18920,12 +18987,12 @@ static dn_status dn__read_names(dn_names *names, const char *path, int classes, 
                             "a line of a .names file",
                             path, text.line, dn__same_word(extension, ".json") ? "JSON" : "YAML");
         items[count] = line;
-        named += *line != 0;
+        non_blank += *line != 0;
     }
     while (count && !*items[count - 1])
         count--;
     for (int i = 0; i < count; i++)
-        if (*items[i] || named < classes || (named > classes && classes))
+        if (*items[i] || non_blank < classes || (non_blank > classes && classes))
             items[names->count++] = items[i];
     names->items = items;
     if (names->count < classes)
@@ -19148,9 +19215,9 @@ typedef struct dn__onnx_tensor {
 
 typedef struct dn__onnx_attribute {
     const char *name;
-    const char *text;              /* or NULL */
-    dn__onnx_tensor *tensor;       /* a tensor, a number or a list of numbers; or NULL */
-    struct dn__onnx_graph *branch; /* or NULL */
+    const char *text;                /* or NULL */
+    dn__onnx_tensor *tensor;         /* a tensor, a number or a list of numbers; or NULL */
+    struct dn__onnx_graph *subgraph; /* or NULL */
 } dn__onnx_attribute;
 
 typedef struct dn__onnx_node {
@@ -19234,7 +19301,7 @@ static int dn__damaged_at(dn__onnx_parser *p, uint64_t offset)
 }
 
 /* Passes on the result of an allocation, and records its failure. */
-static void *dn__parser_checks(dn__onnx_parser *p, void *memory, size_t bytes)
+static void *dn__parser_check_alloc(dn__onnx_parser *p, void *memory, size_t bytes)
 {
     if (!memory && !p->status)
         p->status = dn__out_of_memory(p->error, bytes);
@@ -19247,8 +19314,8 @@ static void *dn__parser_append(dn__onnx_parser *p, void *items, int count, size_
 {
     if (count >= limit)
         dn__parse_error(p, "it has over %d %s, which is the limit", limit, what);
-    return dn__parser_checks(p, p->status ? NULL : dn__grow(p->model->arena, items, count, item_bytes),
-                             item_bytes * count);
+    return dn__parser_check_alloc(p, p->status ? NULL : dn__grow(p->model->arena, items, count, item_bytes),
+                                  item_bytes * count);
 }
 
 /* Takes the first byte off a field. */
@@ -19314,7 +19381,8 @@ static const char *dn__take_text(dn__onnx_parser *p, dn__proto_field *field, siz
     if (length > limit)
         dn__parse_error(p, "a text at byte %llu has over %llu bytes, which is the limit",
                         (unsigned long long)field->start, (unsigned long long)limit);
-    char *text = p->status ? NULL : (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, length + 1), limit);
+    char *text =
+        p->status ? NULL : (char *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, char, length + 1), limit);
     for (size_t i = 0; text && i < length; i++)
         text[i] = (char)dn__take_byte(p, field);
     return p->status ? "" : text;
@@ -19340,7 +19408,7 @@ static void dn__rehash_names(dn__onnx_parser *p)
     size_t bytes = sizeof(int) * (size_t)(p->slot_count = 4 * p->model->name_count + 64);
     dn__release(p->slots);
     p->slots = (int *)dn__allocate(p->model->arena->hooks, bytes);
-    if (!dn__parser_checks(p, p->slots, bytes))
+    if (!dn__parser_check_alloc(p, p->slots, bytes))
         return;
     memset(p->slots, 0, bytes);
     for (int i = 1; i < p->model->name_count; i++)
@@ -19370,7 +19438,7 @@ static int dn__take_name(dn__onnx_parser *p, dn__proto_field *field)
 }
 
 /* Replaces control codes and bytes that are not UTF-8, so that a text from the file can be shown. */
-static const char *dn__made_printable(const char *text)
+static const char *dn__make_printable(const char *text)
 {
     for (char *c = (char *)text; *c; c += dn__printable_bytes(c))
         if (!dn__printable_bytes(c))
@@ -19380,7 +19448,7 @@ static const char *dn__made_printable(const char *text)
 
 static const char *dn__take_printable(dn__onnx_parser *p, dn__proto_field *field)
 {
-    return dn__made_printable(dn__take_text(p, field, DN__ONNX_MAX_NAME_BYTES));
+    return dn__make_printable(dn__take_text(p, field, DN__ONNX_MAX_NAME_BYTES));
 }
 
 /* -- Tensors -- */
@@ -19423,7 +19491,7 @@ static void dn__find_external_data(dn__onnx_parser *p, const char *location)
 {
     const char *model_path = p->model->path;
     size_t size = strlen(model_path) + strlen(location) + 1;
-    char *path = (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, size), size);
+    char *path = (char *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, char, size), size);
     dn__reader file;
     if (!path)
         return;
@@ -19463,7 +19531,8 @@ static void dn__parse_varints(dn__onnx_parser *p, dn__onnx_tensor *tensor, dn__p
     if ((uint64_t)tensor->count > data.end - data.start)
         dn__damaged_at(p, data.start);
     if (!p->status)
-        tensor->values = (float *)dn__parser_checks(p, DN__NEW(p->model->arena, float, tensor->count), tensor->count);
+        tensor->values =
+            (float *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, float, tensor->count), tensor->count);
     for (int i = 0; !p->status && i < tensor->count; i++)
         tensor->values[i] = dn__onnx_element(tensor->type, dn__take_varint(p, &data));
 }
@@ -19623,9 +19692,10 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
             dn__parse_tensor(p, f, &numbers);
             break;
         } else if (f.number == graph) {
-            attribute->branch = (dn__onnx_graph *)dn__parser_checks(p, DN__NEW(p->model->arena, dn__onnx_graph, 1), 1);
-            if (attribute->branch)
-                dn__parse_graph(p, f, attribute->branch, depth + 1);
+            attribute->subgraph =
+                (dn__onnx_graph *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, dn__onnx_graph, 1), 1);
+            if (attribute->subgraph)
+                dn__parse_graph(p, f, attribute->subgraph, depth + 1);
         } else if (f.number == real || f.number == integer || f.number == reals || f.number == integers) {
             dn__parse_numbers(p, f, f.number == real || f.number == reals ? DN__ONNX_FLOAT : DN__ONNX_INT64, &numbers);
             numbers.dims.rank = f.number >= reals || numbers.count != 1;
@@ -19637,11 +19707,12 @@ static void dn__parse_attribute(dn__onnx_parser *p, dn__proto_field message, dn_
     }
     if (numbers.type && !p->status && !numbers.values && !numbers.offset && !numbers.path) {
         /* Protobuf leaves out a number that is 0, and a list that is empty. */
-        numbers.values = (float *)dn__parser_checks(p, DN__NEW(p->model->arena, float, 1), 1);
+        numbers.values = (float *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, float, 1), 1);
         numbers.count = (int)dn__volume(&numbers.dims, 0);
     }
     if (numbers.type && !p->status)
-        attribute->tensor = (dn__onnx_tensor *)dn__parser_checks(p, DN__NEW(p->model->arena, dn__onnx_tensor, 1), 1);
+        attribute->tensor =
+            (dn__onnx_tensor *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, dn__onnx_tensor, 1), 1);
     if (attribute->tensor)
         *attribute->tensor = numbers;
 }
@@ -19695,12 +19766,12 @@ static void dn__parse_node(dn__onnx_parser *p, dn__proto_field message, dn__onnx
             dn__parse_attribute(p, f, &attributes[node->attribute_count++], depth);
         }
     }
-    node->attributes = (dn__onnx_attribute *)dn__parser_checks(
+    node->attributes = (dn__onnx_attribute *)dn__parser_check_alloc(
         p, DN__NEW(p->model->arena, dn__onnx_attribute, node->attribute_count), 1);
     for (int i = 0; i < node->attribute_count && !p->status; i++) {
         node->attributes[i] = attributes[i];
-        if (attributes[i].branch)
-            dn__capture_inputs(p, node, attributes[i].branch);
+        if (attributes[i].subgraph)
+            dn__capture_inputs(p, node, attributes[i].subgraph);
     }
 }
 
@@ -19715,7 +19786,7 @@ static dn__proto_field dn__field_in(dn__onnx_parser *p, dn__proto_field message,
 
 /* Parses a ValueInfoProto, and appends it to a graph's inputs or outputs. The numbers of its fields are
  *   name = 1, type = 2 { tensor_type = 1 { elem_type = 1, shape = 2 { dim { dim_value = 1, dim_param = 2 } } } } */
-static void dn__parse_port(dn__onnx_parser *p, dn__proto_field message, dn__onnx_port **ports, int *count)
+static void dn__parse_value_info(dn__onnx_parser *p, dn__proto_field message, dn__onnx_port **ports, int *count)
 {
     dn__proto_field name = dn__field_in(p, message, 1), tensor = dn__field_in(p, dn__field_in(p, message, 2), 1);
     dn__proto_field type = dn__field_in(p, tensor, 1), shape = dn__field_in(p, tensor, 2);
@@ -19782,9 +19853,9 @@ static void dn__parse_graph(dn__onnx_parser *p, dn__proto_field message, dn__onn
             dn__parse_tensor(p, f, &tensor);
             dn__append_tensor(p, graph, &tensor, tensor.name);
         } else if (f.number == input) {
-            dn__parse_port(p, f, &graph->inputs, &graph->input_count);
+            dn__parse_value_info(p, f, &graph->inputs, &graph->input_count);
         } else if (f.number == output) {
-            dn__parse_port(p, f, &graph->outputs, &graph->output_count);
+            dn__parse_value_info(p, f, &graph->outputs, &graph->output_count);
         }
     }
 }
@@ -19808,7 +19879,7 @@ static void dn__sort_nodes(dn__onnx_parser *p)
     model->producers = DN__NEW(model->arena, int, model->name_count);
     dn__onnx_node *sorted = DN__NEW(model->arena, dn__onnx_node, graph->node_count);
     int *stack = DN__NEW(model->arena, int, 2 * graph->node_count), count = 0;
-    if (!dn__parser_checks(p, model->producers && sorted ? stack : NULL, graph->node_count * sizeof *sorted))
+    if (!dn__parser_check_alloc(p, model->producers && sorted ? stack : NULL, graph->node_count * sizeof *sorted))
         return;
     int *visited = stack + graph->node_count; /* for each node, 1 + the inputs that have been followed; or 0 */
     dn__note_producers(model);
@@ -19833,7 +19904,7 @@ static void dn__sort_nodes(dn__onnx_parser *p)
 static void dn__drop_initialised_inputs(dn__onnx_parser *p)
 {
     dn__onnx_graph *graph = &p->model->graph;
-    char *is_stored = (char *)dn__parser_checks(p, DN__NEW(p->model->arena, char, p->model->name_count), 1);
+    char *is_stored = (char *)dn__parser_check_alloc(p, DN__NEW(p->model->arena, char, p->model->name_count), 1);
     int count = 0;
     for (int i = 0; is_stored && i < graph->tensor_count; i++)
         is_stored[graph->tensors[i].name] = 1;
@@ -19876,7 +19947,7 @@ static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
     if (!p->status)
         dn__sort_nodes(p);
     for (int i = 0; i < model->name_count; i++)
-        dn__made_printable(model->names[i]);
+        dn__make_printable(model->names[i]);
     return p->status;
 }
 
@@ -19916,7 +19987,7 @@ typedef struct dn__storage {
     float *values;                  /* of a constant, once they are loaded */
     dn__onnx_tensor *tensor;        /* that a constant is loaded from; NULL for a folded one */
     const dn__channel *joined_from; /* for each channel of a concatenation or a shuffle; or NULL */
-    dn__value unscaled;             /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
+    dn__value affine_input;         /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
     const float *scales, *shifts;
     dn__quantization quantization; /* of a map that has been quantised and dequantised */
 } dn__storage;
@@ -19930,32 +20001,34 @@ typedef struct dn__layout {
 
 /* How an array was made, where a later operator can fuse with that. */
 typedef enum dn__origin {
-    DN__MADE_OTHERWISE,
-    DN__POINTWISE,   /* activation(function(from[0], from[1])) */
-    DN__PRODUCT,     /* factor * the matrix product of from[0] and from[1] */
-    DN__SOFTMAXED,   /* the softmax of from[0], along its last axis */
-    DN__TRANSPOSED,  /* from[0] with its last two axes swapped */
-    DN__PADDED,      /* from[0] with `pad_value` around it: sides[] are the top, left, bottom and right */
-    DN__FOCUSED,     /* YOLOv5's Focus, a space-to-depth of from[0]: part i starts at pixel sides[i] of 2 x 2 */
-    DN__QUANTIZED,   /* from[0] rounded with the scale from[1] and the zero point from[2] */
-    DN__DEQUANTIZED, /* (from[0] - from[2]) * from[1]. As weights it is never computed whole, so it has no storage */
-    DN__LEFT_UNQUANTIZED /* from[0], where the file quantises it dynamically. It has no storage */
+    DN__NO_FUSABLE_ORIGIN,
+    DN__POINTWISE,      /* activation(function(operands[0], operands[1])) */
+    DN__PRODUCT,        /* factor * the matrix product of operands[0] and operands[1] */
+    DN__SOFTMAXED,      /* the softmax of operands[0], along its last axis */
+    DN__TRANSPOSED,     /* operands[0] with its last two axes swapped */
+    DN__PADDED,         /* operands[0] with `pad_value` around it: pads[] are the top, left, bottom and right */
+    DN__SPACE_TO_DEPTH, /* YOLOv5's Focus, a space-to-depth of operands[0]: part i starts at slice_pixels[i] of 2 x 2 */
+    DN__QUANTIZED,      /* operands[0] rounded with the scale operands[1] and the zero point operands[2] */
+    DN__DEQUANTIZED, /* (operands[0] - operands[2]) * operands[1]. As weights it is never computed whole, so it has no
+                        storage */
+    DN__DYNAMIC_QUANTIZE_OUTPUT /* operands[0], where the file quantises it dynamically. It has no storage */
 } dn__origin;
 
 typedef struct dn__ndarray {
     dn__dims shape;
     dn__layout layout; /* lists the elements in row-major order. After a reshape its dims need not be the shape */
     dn__storage *storage;
-    int type;            /* ONNX's code. The elements are floats, whatever it is */
-    int depends_on_size; /* a constant that may vary with the input's size, unlike the weights, which all sizes share */
+    int type;                   /* ONNX's code. The elements are floats, whatever it is */
+    int varies_with_input_size; /* a constant that may vary with the input's size, unlike the weights, which all sizes
+                                   share */
     struct dn__ndarray *as_map; /* a copy as a feature map, once one has been made */
-    dn__value for_host;         /* holds its elements in order, for ONNX nodes that the host computes after a run */
+    dn__value copy_for_host;    /* holds its elements in order, for ONNX nodes that the host computes after a run */
     dn__origin origin;
-    struct dn__ndarray *from[3];
+    struct dn__ndarray *operands[3];
     dn__function function;
     dn__activation activation;
-    float factor, pad_value;
-    int sides[4];
+    float product_scale, pad_value;
+    int pads[4], slice_pixels[4]; /* as dn__origin describes them */
 } dn__ndarray;
 
 /* The state of one import of a model into a graph. */
@@ -19977,7 +20050,7 @@ typedef struct dn__importer {
 #define dn__refuse(im, ...) (dn__build_error((im)->b, __VA_ARGS__), &(im)->nothing)
 
 /* Passes on an allocation's result, and records its failure. After any error, gives NULL. */
-static void *dn__importer_checks(dn__importer *im, void *memory, size_t bytes)
+static void *dn__importer_check_alloc(dn__importer *im, void *memory, size_t bytes)
 {
     if (!memory && !im->b->status)
         im->b->status = dn__out_of_memory(im->b->error, bytes);
@@ -19985,12 +20058,12 @@ static void *dn__importer_checks(dn__importer *im, void *memory, size_t bytes)
 }
 
 /* Zeroed memory that lasts as long as the import, and as long as the graph. Either is NULL after any error. */
-#define DN__TEMPORARY(im, type, count)                                                                                 \
-    ((type *)dn__importer_checks(im, (im)->b->status ? NULL : DN__NEW(&(im)->arena, type, count),                      \
-                                 sizeof(type) * (size_t)(count)))
-#define DN__LASTING(im, type, count)                                                                                   \
-    ((type *)dn__importer_checks(im, (im)->b->status ? NULL : DN__NEW((im)->b->arena, type, count),                    \
-                                 sizeof(type) * (size_t)(count)))
+#define DN__NEW_TEMPORARY(im, type, count)                                                                             \
+    ((type *)dn__importer_check_alloc(im, (im)->b->status ? NULL : DN__NEW(&(im)->arena, type, count),                 \
+                                      sizeof(type) * (size_t)(count)))
+#define DN__NEW_IN_GRAPH(im, type, count)                                                                              \
+    ((type *)dn__importer_check_alloc(im, (im)->b->status ? NULL : DN__NEW((im)->b->arena, type, count),               \
+                                      sizeof(type) * (size_t)(count)))
 
 /* -- Shapes and layouts -- */
 
@@ -20036,7 +20109,7 @@ static const char *dn__print_dims(dn__dims_text *out, const dn__dims *dims)
 static dn__ndarray *dn__refuse_shapes(dn__importer *im, const dn__dims *a, const dn__dims *b)
 {
     dn__dims_text first, second;
-    im->b->size_matters |= !im->b->status;
+    im->b->suggests_other_size |= !im->b->status;
     return dn__refuse(im, "the shapes %s and %s do not fit together", dn__print_dims(&first, a),
                       dn__print_dims(&second, b));
 }
@@ -20063,7 +20136,7 @@ static int dn__is_within_limits(dn__importer *im, const dn__dims *dims)
 static int dn__count(const dn__ndarray *a) { return (int)fmin(dn__volume(&a->shape, 0), INT_MAX); }
 
 /* The product of the lengths of an array's axes [first, end). */
-static int dn__span(const dn__ndarray *a, int first, int end)
+static int dn__axes_product(const dn__ndarray *a, int first, int end)
 {
     double product = 1;
     for (int axis = first; axis < end; axis++)
@@ -20072,7 +20145,7 @@ static int dn__span(const dn__ndarray *a, int first, int end)
 }
 
 /* The length of an axis that is counted from the last, which is 1. An axis that the array lacks has a length of 1. */
-static int dn__from_end(const dn__ndarray *a, int axis)
+static int dn__length_from_end(const dn__ndarray *a, int axis)
 {
     return axis <= a->shape.rank ? a->shape.at[a->shape.rank - axis] : 1;
 }
@@ -20172,14 +20245,14 @@ static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *vi
 /* Another array over the same elements. It does not record which operation made it, so nothing fuses with that. */
 static dn__ndarray *dn__alias(dn__importer *im, const dn__ndarray *a)
 {
-    dn__ndarray *alias = DN__TEMPORARY(im, dn__ndarray, 1);
+    dn__ndarray *alias = DN__NEW_TEMPORARY(im, dn__ndarray, 1);
     if (!alias)
         return &im->nothing;
     alias->shape = a->shape;
     alias->layout = a->layout;
     alias->storage = a->storage;
     alias->type = a->type;
-    alias->depends_on_size = a->depends_on_size;
+    alias->varies_with_input_size = a->varies_with_input_size;
     return alias;
 }
 
@@ -20197,9 +20270,9 @@ static dn__ndarray *dn__set_origin(dn__importer *im, dn__ndarray *a, dn__origin 
 {
     if (!im->b->status) {
         a->origin = origin;
-        a->from[0] = first;
-        a->from[1] = second;
-        a->from[2] = third;
+        a->operands[0] = first;
+        a->operands[1] = second;
+        a->operands[2] = third;
     }
     return a;
 }
@@ -20207,8 +20280,8 @@ static dn__ndarray *dn__set_origin(dn__importer *im, dn__ndarray *a, dn__origin 
 /* A dense array over a new storage, which the caller fills in. */
 static dn__ndarray *dn__new_array(dn__importer *im, dn__dims dims, int type)
 {
-    dn__storage *storage = dn__is_within_limits(im, &dims) ? DN__TEMPORARY(im, dn__storage, 1) : NULL;
-    dn__ndarray *a = DN__TEMPORARY(im, dn__ndarray, 1);
+    dn__storage *storage = dn__is_within_limits(im, &dims) ? DN__NEW_TEMPORARY(im, dn__storage, 1) : NULL;
+    dn__ndarray *a = DN__NEW_TEMPORARY(im, dn__ndarray, 1);
     if (!a || !storage)
         return &im->nothing;
     a->shape = dims;
@@ -20234,7 +20307,7 @@ static int dn__spend_folding_budget(dn__importer *im, double operations)
 static dn__ndarray *dn__new_constant(dn__importer *im, dn__dims dims, int type)
 {
     dn__ndarray *a = dn__new_array(im, dims, type);
-    float *values = dn__spend_folding_budget(im, dn__count(a)) ? DN__TEMPORARY(im, float, dn__count(a)) : NULL;
+    float *values = dn__spend_folding_budget(im, dn__count(a)) ? DN__NEW_TEMPORARY(im, float, dn__count(a)) : NULL;
     if (!values)
         return &im->nothing;
     a->storage->is_constant = 1;
@@ -20257,7 +20330,7 @@ static dn__ndarray *dn__scalar(dn__importer *im, float value)
 }
 
 /* A constant array over one of the file's tensors, without loading its elements. */
-static dn__ndarray *dn__stored_array(dn__importer *im, dn__onnx_tensor *tensor)
+static dn__ndarray *dn__array_from_file(dn__importer *im, dn__onnx_tensor *tensor)
 {
     dn__ndarray *a = dn__new_array(im, tensor->dims, tensor->type);
     if (!im->b->status) {
@@ -20281,7 +20354,7 @@ static dn__ndarray *dn__new_flat(dn__importer *im, dn__dims dims, int type)
 }
 
 /* A feature map as an array of [c][h][w]. */
-static dn__ndarray *dn__map_array(dn__importer *im, dn__value value)
+static dn__ndarray *dn__array_from_map(dn__importer *im, dn__value value)
 {
     dn__tensor shape = dn__shape(im->b, value);
     dn__ndarray *a = dn__new_array(im, dn__dims_of(3, shape.c, shape.h, shape.w), DN__ONNX_FLOAT);
@@ -20348,7 +20421,7 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
     if (storage->value || im->b->status)
         return storage->value;
     const float *values = dn__storage_values(im, a);
-    float *copy = storage->tensor ? NULL : DN__LASTING(im, float, storage->count);
+    float *copy = storage->tensor ? NULL : DN__NEW_IN_GRAPH(im, float, storage->count);
     if (copy)
         values = (const float *)memcpy(copy, values, storage->count * sizeof(float));
     dn__value value = dn__append_value(im->b, 1, 1, storage->count);
@@ -20369,17 +20442,17 @@ static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scal
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
     op.strided.function = function;
     op.strided.scale = scale;
-    op.strided.inner = kind == DN__OP_ELEMENTWISE                                                        ? 0
-                       : kind == DN__OP_ATTENTION || kind == DN__OP_GATHER || kind == DN__OP_GRID_SAMPLE ? 2
-                                                                                                         : 1;
+    op.strided.inner_rank = kind == DN__OP_ELEMENTWISE                                                        ? 0
+                            : kind == DN__OP_ATTENTION || kind == DN__OP_GATHER || kind == DN__OP_GRID_SAMPLE ? 2
+                                                                                                              : 1;
     return op;
 }
 
 /* How many of the last axes of an op's loops have a meaning of their own, as a matrix product's rows, columns and
  * summed axis do. The others may be reordered and merged. */
-static int dn__fixed_axes(const dn__op *op)
+static int dn__core_axis_count(const dn__op *op)
 {
-    return op->strided.inner + (op->kind == DN__OP_MATMUL || op->kind == DN__OP_ATTENTION ? 2 : 0);
+    return op->strided.inner_rank + (op->kind == DN__OP_MATMUL || op->kind == DN__OP_ATTENTION ? 2 : 0);
 }
 
 /* The view of operand `index` of a strided op, or for DN__MAX_SRC of its result. */
@@ -20404,18 +20477,18 @@ static void dn__simplify_loops(dn__strided_params *p, int free_axes)
 {
     for (int sorted = 1; sorted < free_axes; sorted++)
         for (int axis = sorted - 1; axis >= 0; axis--) {
-            int kinds = p->dst.channel_axes >> axis & 3; /* 1 if channels come before pixels, and 2 if after */
-            if (kinds == 1 || (kinds != 2 && abs(p->dst.steps[axis]) < abs(p->dst.steps[axis + 1])))
+            int channel_bits = p->dst.channel_axes >> axis & 3; /* 1 if channels come before pixels, and 2 if after */
+            if (channel_bits == 1 || (channel_bits != 2 && abs(p->dst.steps[axis]) < abs(p->dst.steps[axis + 1])))
                 dn__swap_loops(p, axis);
         }
     for (int axis = free_axes - 2; axis >= 0; axis--) {
-        int merges = 1;
+        int can_merge = 1;
         for (int i = 0; i <= DN__MAX_SRC; i++) {
             const dn__view *view = dn__view_at(p, i);
-            merges &= (view->channel_axes >> axis & 3) % 3 == 0 && /* both step through channels, or neither does */
-                      view->steps[axis] == (int64_t)view->steps[axis + 1] * p->shape[axis + 1];
+            can_merge &= (view->channel_axes >> axis & 3) % 3 == 0 && /* both step through channels, or neither does */
+                         view->steps[axis] == (int64_t)view->steps[axis + 1] * p->shape[axis + 1];
         }
-        if (!merges)
+        if (!can_merge)
             continue;
         p->shape[axis + 1] *= p->shape[axis];
         for (int later = axis; later < p->rank - 1; later++)
@@ -20439,13 +20512,13 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
 
 /* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first takes
  * the work from the budget that limits loading time, without the axes that a gather or a grid sample only indexes into.
- * A row is one index of the outer axes, which are all but the last `inner`. */
+ * A row is one index of the outer axes, which are all but the last `inner_rank`. */
 static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
-    int loops_all = op->kind != DN__OP_GRID_SAMPLE;
-    double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner);
-    for (int i = 0; loops_all && i < op->strided.inner - (op->kind == DN__OP_GATHER); i++)
-        operations *= op->strided.shape[op->strided.rank - op->strided.inner + i];
+    int loops_over_inner_axes = op->kind != DN__OP_GRID_SAMPLE;
+    double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
+    for (int i = 0; loops_over_inner_axes && i < op->strided.inner_rank - (op->kind == DN__OP_GATHER); i++)
+        operations *= op->strided.shape[op->strided.rank - op->strided.inner_rank + i];
     if (op->kind == DN__OP_TOP_K) /* each element may sink through the heap */
         operations *= 1 + 4 * log2(op->strided.k);
     for (int i = 0; i <= DN__MAX_SRC && dn__spend_folding_budget(im, i ? 0 : operations); i++) {
@@ -20472,15 +20545,15 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1];
     const dn__dims loops = given[0]->layout.dims;
-    int free_axes = 0, fixed = dn__fixed_axes(&op);
+    int free_axes = 0, fixed_axes = dn__core_axis_count(&op);
     unsigned kept = 0;
     if (im->b->status || dn__volume(&loops, 0) == 0)
         return 1;
     for (int axis = 0; axis < loops.rank; axis++) {
-        free_axes += axis < loops.rank - fixed && loops.at[axis] > 1;
-        kept |= (unsigned)(axis >= loops.rank - fixed || loops.at[axis] > 1) << axis;
+        free_axes += axis < loops.rank - fixed_axes && loops.at[axis] > 1;
+        kept |= (unsigned)(axis >= loops.rank - fixed_axes || loops.at[axis] > 1) << axis;
     }
-    if (free_axes + fixed > DN__MAX_AXES)
+    if (free_axes + fixed_axes > DN__MAX_AXES)
         return dn__build_error(im->b, "it loops over more than %d axes, which is the limit", DN__MAX_AXES), 1;
     for (int i = DN__MAX_SRC; i >= 0; i--) {
         arrays[i] = given[i];
@@ -20496,7 +20569,7 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
         if (i == DN__MAX_SRC)
             return 0;
         /* An axis of this operand runs from one channel's pixels into the next's, which only a flat copy allows. */
-        arrays[i] = dn__flat_copy(im, dn__map_array(im, given[i]->storage->value));
+        arrays[i] = dn__flat_copy(im, dn__array_from_map(im, given[i]->storage->value));
         dn__layout_as_view(&layout, dn__pixels_of(im, arrays[i]), dn__view_at(&op.strided, i));
     }
     dn__simplify_loops(&op.strided, free_axes);
@@ -20512,7 +20585,7 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
 
 /* Copies an array to one whose layout has the same axes. Returns 0, and does nothing, if `to` is a feature map and one
  * of the axes runs from one channel's pixels into the next's. */
-static int dn__assign(dn__importer *im, dn__ndarray *to, const dn__ndarray *from)
+static int dn__assign_elements(dn__importer *im, dn__ndarray *to, const dn__ndarray *from)
 {
     dn__ndarray *const arrays[] = {(dn__ndarray *)from, NULL, NULL, to};
     return dn__write_strided(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_IDENTITY, 1), arrays);
@@ -20526,7 +20599,7 @@ static int dn__assign_in_order(dn__importer *im, const dn__ndarray *to, const dn
     if (im->b->status)
         return 1;
     target.layout = dn__dense_layout(from->layout.dims);
-    return dn__assign(im, &target, from);
+    return dn__assign_elements(im, &target, from);
 }
 
 /* A dense copy in a flat value, or for a constant in a new one. */
@@ -20538,11 +20611,11 @@ static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a)
 }
 
 /* A constant's elements in row-major order, in memory that outlasts the import; or NULL after an error. */
-static const float *dn__lasting_values(dn__importer *im, const dn__ndarray *a)
+static const float *dn__elements_in_graph(dn__importer *im, const dn__ndarray *a)
 {
     const dn__ndarray *dense = dn__is_dense(a) ? a : dn__flat_copy(im, a);
     const float *values = dn__spend_folding_budget(im, dn__count(a)) ? dn__storage_values(im, dense) : NULL;
-    float *copy = dense->storage->tensor ? NULL : DN__LASTING(im, float, dn__count(a));
+    float *copy = dense->storage->tensor ? NULL : DN__NEW_IN_GRAPH(im, float, dn__count(a));
     return copy ? (const float *)memcpy(copy, values, dn__count(a) * sizeof(float)) : im->b->status ? NULL : values;
 }
 
@@ -20605,7 +20678,7 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
     for (int c = 0; c < count; c += dn__run_length(channels + c, count - c))
         runs++;
     if (runs == 1 && first.c == count && first.h == h && first.w == w)
-        return dn__map_array(im, channels->value);
+        return dn__array_from_map(im, channels->value);
     dn__value out = dn__new_value(b, count, h, w);
     if (runs > 4 && dn__has_at_most_two_sources(channels, count, node.src)) {
         dn__ndarray *table = dn__new_constant(im, dn__dims_of(1, count), DN__ONNX_INT64);
@@ -20619,7 +20692,7 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
             dn__copy(b, channels[c].value, channels[c].index, out, c, length);
         }
     }
-    dn__ndarray *map = dn__map_array(im, out);
+    dn__ndarray *map = dn__array_from_map(im, out);
     if (!b->status)
         map->storage->joined_from = channels;
     return map;
@@ -20630,19 +20703,19 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
  * of its inputs, it reads those inputs directly, so that M may never be built. */
 static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a, int count, int h, int w)
 {
-    dn__channel *channels = DN__TEMPORARY(im, dn__channel, 2 * count);
+    dn__channel *channels = DN__NEW_TEMPORARY(im, dn__channel, 2 * count);
     dn__value sources[2];
     if (!channels)
         return &im->nothing;
-    dn__channel *earlier = channels + count;
+    dn__channel *source_channels = channels + count;
     dn__list_channels(im, a, channels);
     if (!a->storage->joined_from ||
         (dn__run_length(channels, count) == count && channels->index % 16 == 0 && (count % 16 == 0 || dn__is_dense(a))))
         return dn__join_channels(im, channels, count, h, w);
     for (int c = 0; c < count; c++)
-        earlier[c] = a->storage->joined_from[channels[c].index];
-    return dn__join_channels(im, dn__has_at_most_two_sources(earlier, count, sources) ? earlier : channels, count, h,
-                             w);
+        source_channels[c] = a->storage->joined_from[channels[c].index];
+    return dn__join_channels(
+        im, dn__has_at_most_two_sources(source_channels, count, sources) ? source_channels : channels, count, h, w);
 }
 
 /* An array's elements, in row-major order, as a whole feature map of [c][h][w], which is a copy unless they are one
@@ -20665,7 +20738,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
     if (dn__selects_channels(im, a) && dn__pixels_of(im, a) == (int64_t)h * w && dn__spend_folding_budget(im, c)) {
         map = dn__selected_channels(im, a, c, h, w);
     } else {
-        map = dn__map_array(im, dn__new_value(im->b, c, h, w));
+        map = dn__array_from_map(im, dn__new_value(im->b, c, h, w));
         dn__ndarray refined = *a; /* with the map's own axes, its layout is sure to be a view of the map */
         refined.shape = dims;
         if (!dn__assign_in_order(im, map, dn__try_to_restride(&refined) ? &refined : a)) {
@@ -20685,7 +20758,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
 
 /* Makes sure that an array has a stride for each axis of its shape. If a reshape has made that impossible, it moves to
  * a dense copy. Returns the same array. */
-static dn__ndarray *dn__with_strides(dn__importer *im, dn__ndarray *a)
+static dn__ndarray *dn__ensure_strided(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || dn__try_to_restride(a))
         return im->b->status ? &im->nothing : a;
@@ -20727,7 +20800,7 @@ static dn__ndarray *dn__strided_view(dn__importer *im, const dn__ndarray *a, con
  * their first element. */
 static dn__ndarray *dn__rearrange(dn__importer *im, dn__ndarray *a, const int *order, int rank)
 {
-    const dn__layout *from = &dn__with_strides(im, a)->layout;
+    const dn__layout *from = &dn__ensure_strided(im, a)->layout;
     dn__layout to = {{rank, {0}}, {0}, from->offset};
     for (int axis = 0; axis < rank; axis++) {
         to.dims.at[axis] = order[axis] < 0 ? 1 : from->dims.at[order[axis]];
@@ -20766,7 +20839,7 @@ static dn__ndarray *dn__swap_last_axes(dn__importer *im, dn__ndarray *a)
 /* `count` elements along an axis, from `first` on and `step` apart. They must lie within it. */
 static dn__ndarray *dn__slice_axis(dn__importer *im, dn__ndarray *a, int axis, int first, int count, int step)
 {
-    dn__layout layout = dn__with_strides(im, a)->layout;
+    dn__layout layout = dn__ensure_strided(im, a)->layout;
     int64_t last = first + (int64_t)(count - 1) * step;
     if (im->b->status || axis >= a->shape.rank || count < 0 ||
         (count && (first < 0 || first >= a->shape.at[axis] || last < 0 || last >= a->shape.at[axis])))
@@ -20778,7 +20851,7 @@ static dn__ndarray *dn__slice_axis(dn__importer *im, dn__ndarray *a, int axis, i
 }
 
 /* The elements at one index of an axis, without that axis. */
-static dn__ndarray *dn__take(dn__importer *im, dn__ndarray *a, int axis, int index)
+static dn__ndarray *dn__take_indices(dn__importer *im, dn__ndarray *a, int axis, int index)
 {
     return dn__move_axis(im, dn__slice_axis(im, a, axis, index, 1, 1), axis, -1);
 }
@@ -20804,7 +20877,7 @@ static dn__ndarray *dn__broadcast_to(dn__importer *im, dn__ndarray *a, const dn_
     const dn__dims common = dn__common_dims(im, &a->shape, dims);
     if (!dn__same_dims(&common, dims))
         return dn__refuse_shapes(im, &a->shape, dims);
-    const dn__layout *from = &dn__with_strides(im, a)->layout;
+    const dn__layout *from = &dn__ensure_strided(im, a)->layout;
     dn__layout to = {*dims, {0}, from->offset};
     for (int axis = 0; axis < from->dims.rank; axis++)
         to.steps[dims->rank - from->dims.rank + axis] = from->dims.at[axis] == 1 ? 0 : from->steps[axis];
@@ -20820,7 +20893,7 @@ static dn__ndarray *dn__repeat_axis(dn__importer *im, dn__ndarray *a, int axis, 
 }
 
 /* Whether an array's first axis repeats one item, as in a model whose fixed batch is fed one image. */
-static int dn__repeats_item(const dn__ndarray *a)
+static int dn__is_batch_broadcast(const dn__ndarray *a)
 {
     const dn__layout merged = dn__merged_layout(&a->layout);
     return a->shape.rank > 1 && a->shape.at[0] > 1 && dn__count(a) && !merged.steps[0] &&
@@ -20829,9 +20902,9 @@ static int dn__repeats_item(const dn__ndarray *a)
 
 /* If an array's first axis, the batch, only repeats one item, gives a view of that item with a batch of 1. Otherwise
  * gives the array itself. */
-static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
+static dn__ndarray *dn__unbroadcast_batch(dn__importer *im, dn__ndarray *a)
 {
-    dn__ndarray *item = dn__repeats_item(a) ? dn__alias(im, a) : a;
+    dn__ndarray *item = dn__is_batch_broadcast(a) ? dn__alias(im, a) : a;
     if (item != a && !im->b->status) {
         item->layout = dn__merged_layout(&a->layout);
         item->layout.dims.at[0] /= a->shape.at[0];
@@ -20844,8 +20917,8 @@ static dn__ndarray *dn__distinct_items(dn__importer *im, dn__ndarray *a)
  * a view of another map, it becomes a view of this one. */
 static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
 {
-    dn__ndarray *items = dn__distinct_items(im, a);
-    dn__ndarray *map = dn__as_map(im, items, dn__span(items, 0, 2), a->shape.at[2], a->shape.at[3]);
+    dn__ndarray *items = dn__unbroadcast_batch(im, a);
+    dn__ndarray *map = dn__as_map(im, items, dn__axes_product(items, 0, 2), a->shape.at[2], a->shape.at[3]);
     if (items != a && a->storage->is_map && !im->b->status) {
         a->storage = map->storage;
         a->layout = dn__dense_layout(items->shape);
@@ -20859,7 +20932,7 @@ static dn__ndarray *dn__nchw_as_map(dn__importer *im, dn__ndarray *a)
  * the n items, or if `like` broadcasts one item, it is broadcast too. */
 static dn__ndarray *dn__map_as_nchw(dn__importer *im, dn__ndarray *map, const dn__ndarray *like)
 {
-    int items = dn__repeats_item(like) ? 1 : dn__max(like->shape.at[0], 1);
+    int items = dn__is_batch_broadcast(like) ? 1 : dn__max(like->shape.at[0], 1);
     const int *chw = map->shape.at;
     return dn__repeat_axis(im, dn__reshape(im, map, dn__dims_of(4, items, chw[0] / items, chw[1], chw[2])), 0,
                            like->shape.at[0]);
@@ -20871,7 +20944,7 @@ static dn__ndarray *dn__emit_on_map(dn__importer *im, dn__node node, dn__ndarray
     const dn__ndarray *map = dn__nchw_as_map(im, x);
     node.src[0] = map->storage->value;
     dn__value out = dn__emit(im->b, node, dn__new_value(im->b, map->shape.at[0], h, w));
-    return dn__with_type(im, dn__map_as_nchw(im, dn__map_array(im, out), x), x->type);
+    return dn__with_type(im, dn__map_as_nchw(im, dn__array_from_map(im, out), x), x->type);
 }
 
 /* Whether a shape has four axes, of which the last two are short enough to be a feature map's height and width. */
@@ -20884,7 +20957,7 @@ static int dn__fits_map(const dn__dims *dims)
  * pixels in its last two. After a reshape, those need not be the map's own height and width. */
 static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 {
-    return dn__fits_map(&a->shape) && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__span(a, 2, 4);
+    return dn__fits_map(&a->shape) && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__axes_product(a, 2, 4);
 }
 
 /* -- Results of strided ops -- */
@@ -20909,18 +20982,19 @@ static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, con
             order[at] = order[at - 1];
         order[at] = axis;
     }
-    for (int channels = 0; channels < 2; channels++) /* counts[0] becomes the pixels, and counts[1] the channels */
+    for (int channel_pass = 0; channel_pass < 2;
+         channel_pass++) /* counts[0] becomes the pixels, and counts[1] the channels */
         for (int i = dims->rank - 1; i >= 0; i--)
-            if (is_channel[order[i]] == channels) {
+            if (is_channel[order[i]] == channel_pass) {
                 layout.steps[order[i]] = counts[0] * counts[1];
-                counts[channels] *= dims->at[order[i]];
+                counts[channel_pass] *= dims->at[order[i]];
                 w = w == 1 ? counts[0] : w;
             }
     w = counts[0] == pixels ? shape.w : w;
     if ((counts[1] < 8 && (counts[1] != shape.c || shape.c == 1)) || w > DN__MAX_SIDE || counts[0] / w > DN__MAX_SIDE ||
         counts[1] > DN__MAX_NUMBER || (counts[1] + 16.) * counts[0] > DN__MAX_VALUES)
         return NULL;
-    return dn__strided_view(im, dn__map_array(im, dn__new_value(im->b, counts[1], counts[0] / w, w)), &layout);
+    return dn__strided_view(im, dn__array_from_map(im, dn__new_value(im->b, counts[1], counts[0] / w, w)), &layout);
 }
 
 #define DN__MAX_HALF 65504.f /* the greatest fp16 value */
@@ -20951,7 +21025,8 @@ static dn__ndarray *dn__new_result(dn__importer *im, const dn__op *op, const dn_
 
 /* Applies a strided op to operands, of which any but the first may be NULL. They broadcast to one shape, `loops`, which
  * the op iterates over. Along an axis on which they all repeat, it is computed once, and the result is broadcast. */
-static dn__ndarray *dn__compute(dn__importer *im, dn__op op, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c, int type)
+static dn__ndarray *dn__apply_strided_op(dn__importer *im, dn__op op, dn__ndarray *a, dn__ndarray *b, dn__ndarray *c,
+                                         int type)
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1] = {a, b, c, NULL};
     dn__dims loops = a->shape;
@@ -20965,9 +21040,9 @@ static dn__ndarray *dn__compute(dn__importer *im, dn__op op, dn__ndarray *a, dn_
     if (op.kind == DN__OP_TOP_K)
         shape.at[shape.rank - 1] = op.strided.k;
     else if (op.kind != DN__OP_ROW_SOFTMAX)
-        shape.rank -= op.strided.inner;
+        shape.rank -= op.strided.inner_rank;
     dn__dims distinct = shape;
-    for (int axis = 0; axis < loops.rank - dn__fixed_axes(&op); axis++) {
+    for (int axis = 0; axis < loops.rank - dn__core_axis_count(&op); axis++) {
         int repeats = loops.at[axis] > 1;
         for (int i = 0; i < DN__MAX_SRC; i++)
             repeats &= !arrays[i] || !arrays[i]->layout.steps[axis];
@@ -20998,16 +21073,17 @@ typedef struct dn__parameter_origin {
 static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
 {
     dn__graph *graph = im->b->graph;
-    dn__parameter_origin *kept = DN__LASTING(im, dn__parameter_origin, 1);
+    dn__parameter_origin *copy = DN__NEW_IN_GRAPH(im, dn__parameter_origin, 1);
     int rows = (int)fmin((double)origin.rows * repeats, INT_MAX);
     int index = dn__add_parameter(im->b, role, rows, length, role == DN_SCALES ? 0 : origin.rows);
-    if (!kept || !index)
+    if (!copy || !index)
         return 0;
-    *kept = origin;
-    kept->model = im->model;
-    graph->parameters[index].origin = kept;
+    *copy = origin;
+    copy->model = im->model;
+    graph->parameters[index].origin = copy;
     if (origin.values) /* values in memory may have been computed, and so vary with the input's size */
-        graph->folded_checksum = dn__checksum(graph->folded_checksum, origin.values, (size_t)origin.rows * length);
+        graph->folded_weights_checksum =
+            dn__checksum(graph->folded_weights_checksum, origin.values, (size_t)origin.rows * length);
     return index;
 }
 
@@ -21019,9 +21095,9 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
     dn__builder *b = im->b;
     const dn__storage *storage = x->storage;
     const int channels = dn__shape(b, storage->value).c;
-    dn__node node = dn__node_of(DN__OP_BATCH_NORM, storage->unscaled ? storage->unscaled : storage->value);
+    dn__node node = dn__node_of(DN__OP_BATCH_NORM, storage->affine_input ? storage->affine_input : storage->value);
     dn__parameter_origin origin = {NULL, /* values */ scales, NULL, NULL, NULL, /* rows */ channels};
-    for (int c = 0; c < channels && storage->unscaled; c++) {
+    for (int c = 0; c < channels && storage->affine_input; c++) {
         shifts[c] += scales[c] * storage->shifts[c];
         scales[c] *= storage->scales[c];
     }
@@ -21030,11 +21106,11 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
     int variances = dn__add_parameter(b, DN_VARIANCES, channels, /* row_length */ 1, /* rows in the file */ 0);
     origin.values = shifts;
     node.shifts = dn__add_parameter_from(im, DN_BIASES, origin, /* length */ 1, /* repeats */ 1);
-    dn__ndarray *out = dn__map_array(im, dn__emit_same_shape(b, node));
+    dn__ndarray *out = dn__array_from_map(im, dn__emit_same_shape(b, node));
     if (b->status)
         return &im->nothing;
-    b->graph->parameters[variances].mean = 1 - DN__BATCH_NORM_EPSILON; /* their value, so that it divides by 1 */
-    out->storage->unscaled = node.src[0];
+    b->graph->parameters[variances].init_mean = 1 - DN__BATCH_NORM_EPSILON; /* their value, so that it divides by 1 */
+    out->storage->affine_input = node.src[0];
     out->storage->scales = scales;
     out->storage->shifts = shifts;
     return out;
@@ -21045,14 +21121,14 @@ static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, 
 /* Whether an array is a whole feature map, perhaps transposed or broadcast, so that an elementwise op can run on the
  * map itself. An NCHW array that is some channels of a map first gets a map of its own. One that a reshape has left
  * without strides is first copied: to a map if it has four axes or is whole channels, and else to a flat value. */
-static int dn__try_to_cover_map(dn__importer *im, dn__ndarray *a)
+static int dn__try_as_whole_map(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || !a->storage->is_map || !dn__count(a))
         return 0;
     if (dn__fits_map(&a->shape) && (dn__is_nchw(im, a) || !dn__try_to_restride(a)))
         dn__nchw_as_map(im, a);
     int covered = 1; /* the elements that the axes so far reach; each next axis must have that as its stride */
-    for (int axis = 0, rank = dn__with_strides(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
+    for (int axis = 0, rank = dn__ensure_strided(im, a)->shape.rank; axis < rank && !im->b->status; axis++)
         if (a->shape.at[axis] > 1 && a->layout.steps[axis] == covered) {
             covered *= a->shape.at[axis];
             axis = -1;
@@ -21082,11 +21158,11 @@ static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function
                                          int constant_is_first)
 {
     int step, channels = x->storage->count / dn__pixels_of(im, x);
-    if (constant->depends_on_size || (function == DN__FN_DIVIDE && constant_is_first) ||
+    if (constant->varies_with_input_size || (function == DN__FN_DIVIDE && constant_is_first) ||
         !dn__varies_by_channel(im, x, constant, &step))
         return NULL;
     const float *values = dn__spend_folding_budget(im, channels) ? dn__storage_values(im, constant) : NULL;
-    float *scales = DN__LASTING(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
+    float *scales = DN__NEW_IN_GRAPH(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
     for (int c = 0; c < channels && values && scales; c++) {
         float value = values[constant->layout.offset + c * step], sign = constant_is_first ? -1.f : 1.f;
         scales[c] = function == DN__FN_MULTIPLY   ? value
@@ -21110,17 +21186,18 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
         is_alike &= x->shape.at[axis] == 1 || x->layout.steps[axis] == y->layout.steps[axis];
     if (function == DN__FN_MULTIPLY &&
         (is_alike || (first.c == second.c && second.h * second.w == 1 && dn__varies_by_channel(im, x, y, &step))))
-        return dn__map_array(im, dn__times(im->b, x->storage->value, y->storage->value));
+        return dn__array_from_map(im, dn__times(im->b, x->storage->value, y->storage->value));
     if (!is_alike || function == DN__FN_DIVIDE)
         return NULL;
-    return dn__map_array(im, dn__sum(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
+    return dn__array_from_map(
+        im, dn__sum(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
 }
 
 /* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
     /* Whether each operand views a whole feature map, perhaps after being copied to one. */
-    const int covers[2] = {dn__try_to_cover_map(im, a), dn__try_to_cover_map(im, b)};
+    const int covers[2] = {dn__try_as_whole_map(im, a), dn__try_as_whole_map(im, b)};
     const dn__dims shape = dn__common_dims(im, &a->shape, &b->shape);
     int is_swapped = !covers[0] || (covers[1] && b->storage->count > a->storage->count);
     if (!covers[is_swapped] || dn__volume(&shape, 0) == 0)
@@ -21144,9 +21221,10 @@ static dn__ndarray *dn__apply_activation(dn__importer *im, dn__ndarray *x, dn__a
     if (activation == DN__LINEAR)
         return x;
     dn__ndarray *y =
-        dn__try_to_cover_map(im, x)
-            ? dn__strided_view(im, dn__map_array(im, dn__activated(im->b, x->storage->value, activation)), &x->layout)
-            : dn__compute(im, op, x, NULL, NULL, x->type);
+        dn__try_as_whole_map(im, x)
+            ? dn__strided_view(im, dn__array_from_map(im, dn__activated(im->b, x->storage->value, activation)),
+                               &x->layout)
+            : dn__apply_strided_op(im, op, x, NULL, NULL, x->type);
     y->activation = im->b->status ? DN__LINEAR : activation;
     return dn__set_origin(im, y, DN__POINTWISE, x, NULL, NULL);
 }
@@ -21159,22 +21237,23 @@ static int dn__evaluate_at(dn__importer *im, const dn__ndarray *a, const dn__nda
                            float *y)
 {
     float operands[2] = {0, 0};
-    if (a == root || (dn__is_constant_scalar(a) && !a->depends_on_size)) {
+    if (a == root || (dn__is_constant_scalar(a) && !a->varies_with_input_size)) {
         *y = a == root ? x : dn__element(im, a, 0);
         return 1;
     }
     for (int i = 0; i < 2; i++)
         if (a->origin != DN__POINTWISE || depth == DN__MAX_FORMULA_DEPTH ||
-            (a->from[i] && !dn__evaluate_at(im, a->from[i], root, depth + 1, x, &operands[i])))
+            (a->operands[i] && !dn__evaluate_at(im, a->operands[i], root, depth + 1, x, &operands[i])))
             return 0;
-    *y = dn__activate(a->activation, dn__apply(a->function, operands[0], operands[1], /* unused */ 0, /* scale */ 1));
+    *y = dn__activate(a->activation,
+                      dn__apply_function(a->function, operands[0], operands[1], /* unused */ 0, /* scale */ 1));
     return 1;
 }
 
 /* Exporters spell SiLU, hard-swish, GELU and their kin in many ways. This recognises them all, by evaluating the chain
  * of elementwise operations from `root` to `result` at points on both sides of every bend of those functions. Gives the
  * activation that agrees with it at all of them, or -1. */
-static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula, const dn__ndarray *root)
+static int dn__recognise_activation(dn__importer *im, const dn__ndarray *result, const dn__ndarray *root)
 {
     static const float points[] = {0, .01f, .7f, 1.9f, 2.9f, 3.3f, 5.7f, 6.5f, 23, 1e4f, 1e9f};
     static const dn__activation known[] = {DN__LINEAR,     DN__RELU,  DN__LEAKY,    DN__RELIE,
@@ -21183,7 +21262,7 @@ static int dn__recognise_activation(dn__importer *im, const dn__ndarray *formula
     unsigned candidates = (1u << DN__COUNT(known)) - 1;
     for (int i = 1; i < 2 * DN__COUNT(points) && candidates; i++) {
         float x = i % 2 ? points[i / 2] : -points[i / 2], y;
-        if (!dn__evaluate_at(im, formula, root, /* depth */ 0, x, &y))
+        if (!dn__evaluate_at(im, result, root, /* depth */ 0, x, &y))
             return -1;
         for (int k = 0; k < DN__COUNT(known); k++) {
             float expected = dn__activate(known[k], x);
@@ -21219,11 +21298,12 @@ static int dn__is_continuous(dn__function function)
  * would change the result of a floor or a comparison. */
 static dn__ndarray *dn__with_exact_arithmetic(dn__importer *im, dn__ndarray *a, int depth)
 {
-    if (!a || a->origin != DN__POINTWISE || !a->from[1] || !a->storage->unscaled || depth == DN__MAX_FORMULA_DEPTH)
+    if (!a || a->origin != DN__POINTWISE || !a->operands[1] || !a->storage->affine_input ||
+        depth == DN__MAX_FORMULA_DEPTH)
         return a;
-    dn__ndarray *first = dn__with_exact_arithmetic(im, a->from[0], depth + 1);
-    dn__ndarray *second = dn__with_exact_arithmetic(im, a->from[1], depth + 1);
-    return dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, a->function, 1), first, second, NULL, a->type);
+    dn__ndarray *first = dn__with_exact_arithmetic(im, a->operands[0], depth + 1);
+    dn__ndarray *second = dn__with_exact_arithmetic(im, a->operands[1], depth + 1);
+    return dn__apply_strided_op(im, dn__strided_op(DN__OP_ELEMENTWISE, a->function, 1), first, second, NULL, a->type);
 }
 
 /* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
@@ -21242,26 +21322,29 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
         a = dn__with_exact_arithmetic(im, a, 0);
         b = dn__with_exact_arithmetic(im, b, 0);
     }
-    int is_formula =
+    int may_be_activation =
         dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
-    dn__ndarray formula = im->nothing, *root = &formula, *y = NULL;
-    formula.storage = NULL;
-    formula.function = function;
-    dn__set_origin(im, &formula, DN__POINTWISE, a, b, NULL);
-    for (int depth = 0; is_formula && root->origin == DN__POINTWISE && depth < DN__MAX_FORMULA_DEPTH; depth++) {
-        root = root->from[root->from[1] && dn__is_constant(root->from[0])]; /* the first operand that is no constant */
-        int is_same_shape = root->shape.rank >= dn__max(a->shape.rank, b ? b->shape.rank : 0);
-        int activation = is_same_shape ? dn__recognise_activation(im, &formula, root) : -1;
+    dn__ndarray expression = im->nothing, *argument = &expression, *y = NULL;
+    expression.storage = NULL;
+    expression.function = function;
+    dn__set_origin(im, &expression, DN__POINTWISE, a, b, NULL);
+    for (int depth = 0; may_be_activation && argument->origin == DN__POINTWISE && depth < DN__MAX_FORMULA_DEPTH;
+         depth++) {
+        argument =
+            argument->operands[argument->operands[1] &&
+                               dn__is_constant(argument->operands[0])]; /* the first operand that is no constant */
+        int is_same_shape = argument->shape.rank >= dn__max(a->shape.rank, b ? b->shape.rank : 0);
+        int activation = is_same_shape ? dn__recognise_activation(im, &expression, argument) : -1;
         if (activation >= 0)
-            return dn__apply_activation(im, root, (dn__activation)activation);
+            return dn__apply_activation(im, argument, (dn__activation)activation);
     }
-    if (is_formula && b &&
+    if (may_be_activation && b &&
         (function == DN__FN_ADD || function == DN__FN_SUBTRACT || function == DN__FN_MULTIPLY ||
          function == DN__FN_DIVIDE))
         y = dn__arithmetic_on_maps(im, function, a, b);
     if (!y)
-        y = dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, function, /* scale */ 1), a, b, c, type);
-    if (!is_formula || im->b->status)
+        y = dn__apply_strided_op(im, dn__strided_op(DN__OP_ELEMENTWISE, function, /* scale */ 1), a, b, c, type);
+    if (!may_be_activation || im->b->status)
         return y;
     y->function = function;
     return dn__set_origin(im, y, DN__POINTWISE, a, b, NULL);
@@ -21279,17 +21362,18 @@ static dn__ndarray *dn__apply_scalar(dn__importer *im, dn__function function, dn
 }
 
 /* Makes sure that an array's elements exist, and returns it. Those of dequantised weights are put off until here, where
- * the array becomes (q - zero_point) * scale, in place. Its from[] are q, the scale and the zero point, in that
+ * the array becomes (q - zero_point) * scale, in place. Its operands are q, the scale and the zero point, in that
  * order. DynamicQuantizeLinear's output has no elements, and is refused. */
 static dn__ndarray *dn__materialized(dn__importer *im, dn__ndarray *a)
 {
-    if (a->origin == DN__LEFT_UNQUANTIZED)
+    if (a->origin == DN__DYNAMIC_QUANTIZE_OUTPUT)
         return dn__refuse(im,
                           "it reads the output of DynamicQuantizeLinear, as only ConvInteger and MatMulInteger may");
     if (a->storage)
         return a;
-    dn__ndarray *centred = dn__binary(im, DN__FN_SUBTRACT, dn__with_type(im, a->from[0], DN__ONNX_FLOAT), a->from[2]);
-    dn__ndarray *result = dn__alias(im, dn__binary(im, DN__FN_MULTIPLY, centred, a->from[1]));
+    dn__ndarray *centred =
+        dn__binary(im, DN__FN_SUBTRACT, dn__with_type(im, a->operands[0], DN__ONNX_FLOAT), a->operands[2]);
+    dn__ndarray *result = dn__alias(im, dn__binary(im, DN__FN_MULTIPLY, centred, a->operands[1]));
     if (im->b->status)
         return &im->nothing;
     *a = *result;
@@ -21299,7 +21383,8 @@ static dn__ndarray *dn__materialized(dn__importer *im, dn__ndarray *a)
 /* -- Operations along axes -- */
 
 /* Recognises YOLOv5's Focus, a space-to-depth: four slices x[:, :, i::2, j::2] of one feature map. If the parts are
- * such, marks `joined` as DN__FOCUSED, with each one's 2 i + j in its `sides`, so that a convolution can absorb it. */
+ * such, marks `joined` as DN__SPACE_TO_DEPTH, with each one's 2 i + j in its `slice_pixels`, so that a convolution can
+ * absorb it. */
 static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarray *const parts[4])
 {
     const dn__storage *storage = parts[0]->storage;
@@ -21313,9 +21398,10 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
             memcmp(layout->steps + 1, steps, sizeof steps) != 0 || layout->offset / map.w > 1 ||
             layout->offset % map.w > 1)
             return;
-        joined->sides[i] = layout->offset / map.w * 2 + layout->offset % map.w;
+        joined->slice_pixels[i] = layout->offset / map.w * 2 + layout->offset % map.w;
     }
-    dn__set_origin(im, joined, DN__FOCUSED, dn__insert_axis(im, dn__map_array(im, storage->value), 0), NULL, NULL);
+    dn__set_origin(im, joined, DN__SPACE_TO_DEPTH, dn__insert_axis(im, dn__array_from_map(im, storage->value), 0), NULL,
+                   NULL);
 }
 
 /* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. If
@@ -21325,12 +21411,12 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
 {
     dn__ndarray focus = im->nothing;
     dn__channel *channels =
-        dn__spend_folding_budget(im, dims->at[1]) ? DN__TEMPORARY(im, dn__channel, dims->at[1]) : NULL;
+        dn__spend_folding_budget(im, dims->at[1]) ? DN__NEW_TEMPORARY(im, dn__channel, dims->at[1]) : NULL;
     if (count == 4)
         dn__recognise_focus(im, &focus, parts);
     for (int i = 0, first = 0; i < count && !im->b->status; first += parts[i++]->shape.at[1]) {
-        int is_run = dn__is_nchw(im, parts[i]) && dn__merged_layout(&parts[i]->layout).dims.rank <= 1;
-        const dn__ndarray *part = is_run ? parts[i] : dn__nchw_as_map(im, parts[i]);
+        int is_channel_range = dn__is_nchw(im, parts[i]) && dn__merged_layout(&parts[i]->layout).dims.rank <= 1;
+        const dn__ndarray *part = is_channel_range ? parts[i] : dn__nchw_as_map(im, parts[i]);
         if (!dn__spend_folding_budget(im, dn__shape(im->b, part->storage->value).c))
             break;
         dn__list_channels(im, part, channels + first);
@@ -21339,8 +21425,8 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
         return &im->nothing;
     dn__ndarray *map = dn__join_channels(im, channels, dims->at[1], dims->at[2], dims->at[3]);
     dn__ndarray *joined = dn__with_type(im, dn__reshape(im, map, *dims), parts[0]->type);
-    memcpy(joined->sides, focus.sides, sizeof focus.sides);
-    return dn__set_origin(im, joined, focus.origin, focus.from[0], NULL, NULL);
+    memcpy(joined->slice_pixels, focus.slice_pixels, sizeof focus.slice_pixels);
+    return dn__set_origin(im, joined, focus.origin, focus.operands[0], NULL, NULL);
 }
 
 /* Concatenates `given` arrays along an axis. It may change the list of them. Feature maps of one image are joined along
@@ -21348,7 +21434,7 @@ static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **par
 static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int given, int axis)
 {
     dn__ndarray *first = parts[0];
-    int count = 0, constants = 0, maps = 0, repeats = axis > 0;
+    int count = 0, constants = 0, maps = 0, is_broadcast = axis > 0;
     for (int i = 0; i < given; i++) /* drops parts of shape [0], which old exporters join to arrays of any rank */
         if (dn__count(parts[i]) || parts[i]->shape.rank != 1 || (i == given - 1 && !count))
             parts[count++] = parts[i];
@@ -21366,32 +21452,32 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
         if (dn__count(parts[i])) {
             constants += dn__is_constant(parts[i]);
             maps += parts[i]->storage->is_map;
-            repeats &= dn__repeats_item(parts[i]);
+            is_broadcast &= dn__is_batch_broadcast(parts[i]);
             parts[count++] = parts[i];
         }
     if (!dn__is_within_limits(im, &dims) || count <= 1)
         return count == 1 ? parts[0] : dn__new_constant(im, dims, first->type);
-    int items = dims.at[0]; /* if every part broadcasts one item, that is joined once and broadcast again */
-    for (int i = 0; i < count && repeats; i++)
-        parts[i] = dn__distinct_items(im, parts[i]);
-    dims.at[0] = repeats ? 1 : items;
+    int images = dims.at[0]; /* if every part broadcasts one item, that is joined once and broadcast again */
+    for (int i = 0; i < count && is_broadcast; i++)
+        parts[i] = dn__unbroadcast_batch(im, parts[i]);
+    dims.at[0] = is_broadcast ? 1 : images;
     dn__ndarray *joined;
     if (dn__fits_map(&dims) && axis == 1 && dims.at[0] == 1 && maps && !constants) {
         joined = dn__concatenate_channels(im, parts, count, &dims);
     } else {
         joined = (constants == count ? dn__new_constant : dn__new_flat)(im, dims, parts[0]->type);
         for (int i = 0, start = 0; i < count; start += parts[i++]->shape.at[axis])
-            dn__assign(im, dn__slice_axis(im, joined, axis, start, parts[i]->shape.at[axis], 1),
-                       dn__with_strides(im, parts[i]));
+            dn__assign_elements(im, dn__slice_axis(im, joined, axis, start, parts[i]->shape.at[axis], 1),
+                                dn__ensure_strided(im, parts[i]));
     }
-    return dn__repeat_axis(im, joined, 0, items);
+    return dn__repeat_axis(im, joined, 0, images);
 }
 
 /* Reduces the axes whose bits are set by a function; with `is_mean`, their sum is divided by their count. They remain,
  * with a length of 1. */
 static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, dn__function function, int is_mean)
 {
-    dn__dims kept = x->shape, loops = {0, {0}};
+    dn__dims result_dims = x->shape, loops = {0, {0}};
     int order[DN__NDIM], rank = 0, length = 1;
     for (unsigned reduced = 0; reduced < 2; reduced++)
         for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -21400,7 +21486,7 @@ static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, 
             order[rank++] = axis;
             if (reduced) {
                 length *= x->shape.at[axis];
-                kept.at[axis] = 1;
+                result_dims.at[axis] = 1;
             } else {
                 loops.at[loops.rank++] = x->shape.at[axis];
             }
@@ -21417,24 +21503,26 @@ static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, 
                         : function == DN__FN_MULTIPLY ? 1
                         : function == DN__FN_MIN      ? INFINITY
                                                       : -INFINITY;
-        return dn__range(im, kept, neutral, /* step */ 0, x->type);
+        return dn__range(im, result_dims, neutral, /* step */ 0, x->type);
     }
     loops.at[loops.rank++] = length;
     dn__op op = dn__strided_op(DN__OP_REDUCE, function, is_mean ? 1 / (float)length : 1);
     return dn__reshape(
-        im, dn__compute(im, op, dn__reshape(im, dn__rearrange(im, x, order, rank), loops), NULL, NULL, x->type), kept);
+        im,
+        dn__apply_strided_op(im, op, dn__reshape(im, dn__rearrange(im, x, order, rank), loops), NULL, NULL, x->type),
+        result_dims);
 }
 
 static dn__ndarray *dn__softmax_along(dn__importer *im, dn__ndarray *x, int axis)
 {
     int last = x->shape.rank - 1;
-    dn__ndarray *y = dn__compute(im, dn__strided_op(DN__OP_ROW_SOFTMAX, DN__FN_IDENTITY, 1),
-                                 dn__move_axis(im, x, axis, last), NULL, NULL, x->type);
+    dn__ndarray *y = dn__apply_strided_op(im, dn__strided_op(DN__OP_ROW_SOFTMAX, DN__FN_IDENTITY, 1),
+                                          dn__move_axis(im, x, axis, last), NULL, NULL, x->type);
     return axis == last ? dn__set_origin(im, y, DN__SOFTMAXED, x, NULL, NULL) : dn__move_axis(im, y, last, axis);
 }
 
 /* Refuses an axis whose indices floats cannot hold exactly. Returns whether it is short enough. */
-static int dn__is_indexable(dn__importer *im, const dn__ndarray *x, int axis)
+static int dn__check_axis_indexable(dn__importer *im, const dn__ndarray *x, int axis)
 {
     if (x->shape.at[axis] > DN__MAX_NUMBER)
         dn__build_error(im->b, "it indexes an axis of %d elements, and the limit is %d", x->shape.at[axis],
@@ -21447,15 +21535,15 @@ static dn__ndarray *dn__top_indices(dn__importer *im, dn__ndarray *x, int axis, 
 {
     int last = x->shape.rank - 1;
     dn__op op = dn__strided_op(DN__OP_TOP_K, DN__FN_IDENTITY, greatest ? 1.f : -1.f);
-    dn__dims none = x->shape;
+    dn__dims empty_shape = x->shape;
     op.strided.k = k;
-    none.at[axis] = 0;
-    if (!dn__is_indexable(im, x, axis) || k < 0 || k > x->shape.at[axis])
+    empty_shape.at[axis] = 0;
+    if (!dn__check_axis_indexable(im, x, axis) || k < 0 || k > x->shape.at[axis])
         return dn__refuse(im, "it asks for %d elements of an axis of %d", k, x->shape.at[axis]);
     if (!k)
-        return dn__new_constant(im, none, DN__ONNX_INT64);
-    return dn__move_axis(im, dn__compute(im, op, dn__move_axis(im, x, axis, last), NULL, NULL, DN__ONNX_INT64), last,
-                         axis);
+        return dn__new_constant(im, empty_shape, DN__ONNX_INT64);
+    return dn__move_axis(im, dn__apply_strided_op(im, op, dn__move_axis(im, x, axis, last), NULL, NULL, DN__ONNX_INT64),
+                         last, axis);
 }
 
 /* A weighted gather along one axis of x, for indexing and for interpolation:
@@ -21465,13 +21553,13 @@ static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, 
                                     dn__ndarray *weights)
 {
     int order[DN__NDIM], rank = x->shape.rank;
-    if (!dn__is_indexable(im, x, axis) || rank > DN_MAX_RANK || (!x->shape.at[axis] && dn__count(indices)))
+    if (!dn__check_axis_indexable(im, x, axis) || rank > DN_MAX_RANK || (!x->shape.at[axis] && dn__count(indices)))
         return dn__refuse(im, "it gathers from an empty axis, or with over %d axes", DN_MAX_RANK);
     for (int i = 0; i < rank + 2; i++)
         order[i] = i == rank + 1 ? axis : i == axis || i == rank ? -1 : i;
-    return dn__compute(im, dn__strided_op(DN__OP_GATHER, DN__FN_IDENTITY, 1), dn__rearrange(im, x, order, rank + 2),
-                       dn__insert_axis(im, indices, rank + 1), weights ? dn__insert_axis(im, weights, rank + 1) : NULL,
-                       x->type);
+    return dn__apply_strided_op(im, dn__strided_op(DN__OP_GATHER, DN__FN_IDENTITY, 1),
+                                dn__rearrange(im, x, order, rank + 2), dn__insert_axis(im, indices, rank + 1),
+                                weights ? dn__insert_axis(im, weights, rank + 1) : NULL, x->type);
 }
 
 /* Resamples one axis of x by tables of [output][tap]: y[i] = sum over tap of weights[i][tap] * x[indices[i][tap]].
@@ -21516,7 +21604,8 @@ static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__n
 /* Whether an array can be a matrix of weights: a constant or a quantised one that is the same at every input size. */
 static int dn__is_weights(const dn__ndarray *w)
 {
-    return (dn__is_constant(w) || (w->origin == DN__DEQUANTIZED && !w->storage)) && dn__count(w) && !w->depends_on_size;
+    return (dn__is_constant(w) || (w->origin == DN__DEQUANTIZED && !w->storage)) && dn__count(w) &&
+           !w->varies_with_input_size;
 }
 
 /* The scale or the zero point `a` of quantised weights, as a value for each output channel, which is their axis
@@ -21524,31 +21613,32 @@ static int dn__is_weights(const dn__ndarray *w)
 static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__ndarray *w, int row_axis)
 {
     const dn__dims rows = dn__dims_of(1, w->shape.at[row_axis]);
-    if (dn__count(a) != 1 && (dn__count(a) != rows.at[0] || dn__from_end(a, w->shape.rank - row_axis) != rows.at[0]))
+    if (dn__count(a) != 1 &&
+        (dn__count(a) != rows.at[0] || dn__length_from_end(a, w->shape.rank - row_axis) != rows.at[0]))
         return NULL;
-    return dn__lasting_values(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
+    return dn__elements_in_graph(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
 }
 
 /* Declares weights or biases as a parameter, and returns its index. It has a row for each output channel, which is
  * their axis `row_axis`: the first, or a matrix's second. All rows are there `repeats` times. If the file holds them in
  * order or transposed, they stay there until they are packed. An array without storage is a DequantizeLinear that has
- * been put off, and its operands, w->from, are the integers, the scales and the zero points. */
+ * been put off, and w->operands are the integers, the scales and the zero points. */
 static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w, int row_axis, int repeats)
 {
     dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, /* rows */ w->shape.at[row_axis]};
     if (im->b->status)
         return 0;
     if (!w->storage) {
-        origin.scales = dn__row_values(im, w->from[1], w, row_axis);
-        origin.zero_points = dn__row_values(im, w->from[2], w, row_axis);
+        origin.scales = dn__row_values(im, w->operands[1], w, row_axis);
+        origin.zero_points = dn__row_values(im, w->operands[2], w, row_axis);
     }
-    dn__ndarray *stored = origin.scales && origin.zero_points ? w->from[0] : dn__materialized(im, w);
+    dn__ndarray *stored = origin.scales && origin.zero_points ? w->operands[0] : dn__materialized(im, w);
     dn__ndarray *by_rows = row_axis ? dn__swap_last_axes(im, stored) : stored;
     int transposed =
         !dn__is_dense(by_rows) && w->shape.rank == 2 && repeats == 1 && dn__is_dense(dn__swap_last_axes(im, by_rows));
     origin.tensor = by_rows->storage->tensor;
     if (!origin.tensor || !(origin.tensor->offset || origin.tensor->path) || !(transposed || dn__is_dense(by_rows))) {
-        origin.values = dn__lasting_values(im, by_rows);
+        origin.values = dn__elements_in_graph(im, by_rows);
         transposed = 0;
     }
     if (!origin.scales || !origin.zero_points)
@@ -21569,7 +21659,7 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     int filters = w->shape.at[row_axis];
     node.src[0] = map->storage->value;
     node.op.conv.groups = (int)fmin((double)node.op.conv.groups * items, INT_MAX);
-    const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->from[0]->type)->bytes == 1;
+    const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->operands[0]->type)->bytes == 1;
     node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
     if (has_bytes && node.weights) /* 8-bit weights note how their input was quantised, so that it can run in int8 */
         b->graph->parameters[node.weights].input = map->storage->quantization;
@@ -21577,17 +21667,17 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
     if (!b->status)
         dn__describe_layer(b, &node.op, out, 2. * dn__count(w) / filters);
-    return dn__map_array(im, out);
+    return dn__array_from_map(im, out);
 }
 
 /* x times a matrix of weights, as a 1x1 convolution in which x's last axis is the channels. Axis `row_axis` of the
  * weights is that of the outputs. If x's first axis only repeats one item, that is computed once. */
 static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w, int row_axis)
 {
-    if (dn__from_end(x, 1) != w->shape.at[!row_axis] || !x->shape.rank)
+    if (dn__length_from_end(x, 1) != w->shape.at[!row_axis] || !x->shape.rank)
         return dn__refuse_shapes(im, &x->shape, &w->shape);
-    dn__ndarray *items = dn__distinct_items(im, x);
-    int last = x->shape.rank - 1, pixels = dn__span(items, 0, last), width = dn__min(pixels, DN__MAX_SIDE);
+    dn__ndarray *items = dn__unbroadcast_batch(im, x);
+    int last = x->shape.rank - 1, pixels = dn__axes_product(items, 0, last), width = dn__min(pixels, DN__MAX_SIDE);
     if (x->storage->is_map && dn__pixels_of(im, x) == pixels)
         width = dn__shape(im->b, x->storage->value).w;
     while (pixels % width)
@@ -21603,18 +21693,19 @@ static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w,
 }
 
 /* If `a` was made as x * s or x / s, with a constant scalar s between 1e-6 and 1e6, gives x and multiplies or divides
- * `factor` by s. Otherwise gives `a`. a->from holds the operands of the operation that made it. */
+ * `factor` by s. Otherwise gives `a`. a->operands are those of the operation that made it. */
 static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor)
 {
     int is_product = a->function == DN__FN_MULTIPLY;
     if (a->origin != DN__POINTWISE || !(is_product || a->function == DN__FN_DIVIDE))
         return a;
-    int at = is_product && dn__is_constant_scalar(a->from[0]) ? 0 : 1;
-    float scalar = dn__is_constant_scalar(a->from[at]) ? dn__element(im, a->from[at], 0) : 0;
-    if (!(scalar > 1e-6f && scalar < 1e6f) || !dn__same_dims(&a->shape, &a->from[!at]->shape))
+    int scalar_operand = is_product && dn__is_constant_scalar(a->operands[0]) ? 0 : 1;
+    float scalar =
+        dn__is_constant_scalar(a->operands[scalar_operand]) ? dn__element(im, a->operands[scalar_operand], 0) : 0;
+    if (!(scalar > 1e-6f && scalar < 1e6f) || !dn__same_dims(&a->shape, &a->operands[!scalar_operand]->shape))
         return a;
     *factor *= is_product ? scalar : 1 / scalar;
-    return a->from[!at];
+    return a->operands[!scalar_operand];
 }
 
 /* Adds a matrix product's FLOPs to the current layer's, at `each` multiply-adds for an element. Returns the product. */
@@ -21630,18 +21721,20 @@ static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, doub
 static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, dn__ndarray *values)
 {
     float scale = 1;
-    const dn__ndarray *scores = weights->origin == DN__SOFTMAXED ? dn__unscaled(im, weights->from[0], &scale) : weights;
+    const dn__ndarray *scores =
+        weights->origin == DN__SOFTMAXED ? dn__unscaled(im, weights->operands[0], &scale) : weights;
     if (scores == weights || scores->origin != DN__PRODUCT)
         return NULL;
-    dn__ndarray *queries = scores->from[0], *keys = dn__swap_last_axes(im, scores->from[1]);
+    dn__ndarray *queries = scores->operands[0], *keys = dn__swap_last_axes(im, scores->operands[1]);
     values = dn__swap_last_axes(im, values);
     for (int i = 0; i < 2; i++) {
         queries = dn__insert_axis(im, queries, queries->shape.rank - 1);
         keys = dn__insert_axis(im, keys, keys->shape.rank - 2);
     }
     values = dn__insert_axis(im, dn__insert_axis(im, values, values->shape.rank), values->shape.rank - 2);
-    dn__op op = dn__strided_op(DN__OP_ATTENTION, DN__FN_IDENTITY, scale * scores->factor);
-    return dn__count_flops(im, dn__compute(im, op, queries, keys, values, DN__ONNX_FLOAT), dn__from_end(weights, 1));
+    dn__op op = dn__strided_op(DN__OP_ATTENTION, DN__FN_IDENTITY, scale * scores->product_scale);
+    return dn__count_flops(im, dn__apply_strided_op(im, op, queries, keys, values, DN__ONNX_FLOAT),
+                           dn__length_from_end(weights, 1));
 }
 
 /* NumPy's matmul. With a matrix of weights, which may be quantised, as `b`, it is a 1x1 convolution. With
@@ -21653,7 +21746,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
         return dn__linear(im, a, b, /* row_axis */ 1);
     b = dn__materialized(im, b);
     if (im->b->status || !a->shape.rank || !b->shape.rank ||
-        dn__from_end(a, 1) != dn__from_end(b, dn__min(b->shape.rank, 2)))
+        dn__length_from_end(a, 1) != dn__length_from_end(b, dn__min(b->shape.rank, 2)))
         return dn__refuse_shapes(im, &a->shape, &b->shape);
     if (a->shape.rank == 1 || b->shape.rank == 1) {
         int is_row = a->shape.rank == 1;
@@ -21663,17 +21756,17 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
     dn__ndarray *y = dn__attention(im, a, b);
     if (y)
         return y;
-    y = b->origin == DN__TRANSPOSED ? dn__attention(im, b->from[0], dn__swap_last_axes(im, a)) : NULL;
+    y = b->origin == DN__TRANSPOSED ? dn__attention(im, b->operands[0], dn__swap_last_axes(im, a)) : NULL;
     if (y)
         return dn__swap_last_axes(im, y);
     float scale = 1;
     a = dn__unscaled(im, a, &scale);
     b = dn__unscaled(im, b, &scale);
-    y = dn__compute(im, dn__strided_op(DN__OP_MATMUL, DN__FN_IDENTITY, scale),
-                    dn__insert_axis(im, a, a->shape.rank - 1),
-                    dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
-    y->factor = scale; /* for an attention that later fuses this product */
-    return dn__set_origin(im, dn__count_flops(im, y, dn__from_end(a, 1)), DN__PRODUCT, a, b, NULL);
+    y = dn__apply_strided_op(im, dn__strided_op(DN__OP_MATMUL, DN__FN_IDENTITY, scale),
+                             dn__insert_axis(im, a, a->shape.rank - 1),
+                             dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
+    y->product_scale = scale; /* for an attention that later fuses this product */
+    return dn__set_origin(im, dn__count_flops(im, y, dn__length_from_end(a, 1)), DN__PRODUCT, a, b, NULL);
 }
 
 /* == ONNX operators ===================================================================================================
@@ -21705,14 +21798,17 @@ static int dn__has_input(const dn__importer *im, int index)
 }
 
 /* One of the node's inputs, without dequantising it: quantised weights have a shape, but no elements yet. */
-static dn__ndarray *dn__lazy_input(dn__importer *im, int index)
+static dn__ndarray *dn__undequantized_input(dn__importer *im, int index)
 {
     if (!dn__has_input(im, index))
         return dn__refuse(im, "it lacks input %d", index);
     return im->b->status ? &im->nothing : im->arrays[im->node->inputs[index]];
 }
 
-static dn__ndarray *dn__input(dn__importer *im, int index) { return dn__materialized(im, dn__lazy_input(im, index)); }
+static dn__ndarray *dn__input(dn__importer *im, int index)
+{
+    return dn__materialized(im, dn__undequantized_input(im, index));
+}
 
 /* An optional input, or else a scalar. */
 static dn__ndarray *dn__input_or(dn__importer *im, int index, float otherwise)
@@ -21750,10 +21846,10 @@ static const dn__onnx_attribute *dn__attribute(dn__importer *im, const char *nam
 
 /* Numbers that older opsets give as an attribute, and newer ones as an input; or NULL if there are none. `input` is -1
  * if they are always an attribute. */
-static dn__ndarray *dn__argument(dn__importer *im, const char *name, int input)
+static dn__ndarray *dn__attribute_or_input(dn__importer *im, const char *name, int input)
 {
     const dn__onnx_attribute *attribute = dn__attribute(im, name);
-    dn__ndarray *a = attribute && attribute->tensor ? dn__stored_array(im, attribute->tensor)
+    dn__ndarray *a = attribute && attribute->tensor ? dn__array_from_file(im, attribute->tensor)
                      : dn__has_input(im, input)     ? dn__input(im, input)
                                                     : NULL;
     return a && dn__count(a) ? a : NULL;
@@ -21761,23 +21857,23 @@ static dn__ndarray *dn__argument(dn__importer *im, const char *name, int input)
 
 static float dn__float_attribute(dn__importer *im, const char *name, float otherwise)
 {
-    const dn__ndarray *a = dn__argument(im, name, -1);
+    const dn__ndarray *a = dn__attribute_or_input(im, name, -1);
     return a ? dn__element(im, a, 0) : otherwise;
 }
 
 /* One of an argument's numbers; or if there is no such argument, `otherwise`. */
-static int dn__int_in(dn__importer *im, const dn__ndarray *argument, int index, int otherwise)
+static int dn__int_element_or(dn__importer *im, const dn__ndarray *argument, int index, int otherwise)
 {
     return argument ? dn__int_element(im, argument, index) : otherwise;
 }
 
 static int dn__int_attribute(dn__importer *im, const char *name, int otherwise)
 {
-    return dn__int_in(im, dn__argument(im, name, -1), 0, otherwise);
+    return dn__int_element_or(im, dn__attribute_or_input(im, name, -1), 0, otherwise);
 }
 
 /* The index of an attribute's text in a list of words, of which the first is the default. */
-static int dn__word_attribute(dn__importer *im, const char *name, const char *words)
+static int dn__enum_attribute(dn__importer *im, const char *name, const char *words)
 {
     const dn__onnx_attribute *attribute = dn__attribute(im, name);
     int index = attribute && attribute->text && *attribute->text ? dn__word_index(attribute->text, words) : 0;
@@ -21803,7 +21899,7 @@ static int dn__axis_attribute(dn__importer *im, const dn__ndarray *x, int otherw
 }
 
 /* A list of lengths as a shape, which may have negative ones. */
-static dn__dims dn__dims_in(dn__importer *im, const dn__ndarray *list)
+static dn__dims dn__list_as_dims(dn__importer *im, const dn__ndarray *list)
 {
     dn__dims dims = {0, {0}};
     if (list && dn__count(list) > DN_MAX_RANK)
@@ -21816,7 +21912,7 @@ static dn__dims dn__dims_in(dn__importer *im, const dn__ndarray *list)
 /* A list of axes, as a bit for each. */
 static unsigned dn__axis_bits(dn__importer *im, const dn__ndarray *list, int rank)
 {
-    const dn__dims axes = dn__dims_in(im, list);
+    const dn__dims axes = dn__list_as_dims(im, list);
     unsigned bits = 0;
     for (int i = 0; i < axes.rank; i++)
         bits |= 1u << dn__axis(im, axes.at[i], rank);
@@ -21952,7 +22048,7 @@ static dn__ndarray *dn__import_mod(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_gelu(dn__importer *im, const char *formula)
 {
-    return dn__import_formula(im, dn__word_attribute(im, "approximate", "none|tanh") ? "x gelu" : formula);
+    return dn__import_formula(im, dn__enum_attribute(im, "approximate", "none|tanh") ? "x gelu" : formula);
 }
 
 static dn__ndarray *dn__import_is_inf(dn__importer *im, const char *formula)
@@ -21963,7 +22059,8 @@ static dn__ndarray *dn__import_is_inf(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_clip(dn__importer *im, const char *formula)
 {
-    dn__ndarray *y = dn__input(im, 0), *low = dn__argument(im, "min", 1), *high = dn__argument(im, "max", 2);
+    dn__ndarray *y = dn__input(im, 0), *low = dn__attribute_or_input(im, "min", 1),
+                *high = dn__attribute_or_input(im, "max", 2);
     (void)formula;
     y = low ? dn__binary(im, DN__FN_MAX, y, low) : y;
     return high ? dn__binary(im, DN__FN_MIN, y, high) : y;
@@ -21972,8 +22069,8 @@ static dn__ndarray *dn__import_clip(dn__importer *im, const char *formula)
 /* Cast and CastLike. Floats of every width stay as they are. */
 static dn__ndarray *dn__import_cast(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__lazy_input(im, 0);
-    int type = dn__has_input(im, 1) ? dn__lazy_input(im, 1)->type : dn__int_attribute(im, "to", 0);
+    dn__ndarray *x = dn__undequantized_input(im, 0);
+    int type = dn__has_input(im, 1) ? dn__undequantized_input(im, 1)->type : dn__int_attribute(im, "to", 0);
     (void)formula;
     if (!dn__onnx_type_of(type)->bytes)
         return dn__unsupported(im, "a cast to strings, complex numbers or fewer than 16 bits of float");
@@ -21988,7 +22085,7 @@ static dn__ndarray *dn__import_cast(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_identity(dn__importer *im, const char *formula)
 {
-    return (void)formula, dn__lazy_input(im, 0);
+    return (void)formula, dn__undequantized_input(im, 0);
 }
 
 static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
@@ -22007,13 +22104,13 @@ static dn__ndarray *dn__import_dropout(dn__importer *im, const char *formula)
 /* The scale or the zero point of a quantisation, shaped to broadcast against x. */
 static dn__ndarray *dn__quantization_input(dn__importer *im, int index, const dn__ndarray *x, int axis)
 {
-    dn__ndarray *list = dn__input_or(im, index, 0);
-    if (list->shape.rank > 1 && dn__count(list) > 1)
+    dn__ndarray *parameter = dn__input_or(im, index, 0);
+    if (parameter->shape.rank > 1 && dn__count(parameter) > 1)
         return dn__unsupported(im, "quantisation in blocks");
-    int at = dn__count(list) > 1 ? dn__axis(im, axis, x->shape.rank) : 0;
-    if (dn__count(list) != 1 && dn__count(list) != x->shape.at[at])
-        return dn__refuse_shapes(im, &x->shape, &list->shape);
-    return dn__with_type(im, dn__along_axis(im, list, at, x->shape.rank), DN__ONNX_FLOAT);
+    int at = dn__count(parameter) > 1 ? dn__axis(im, axis, x->shape.rank) : 0;
+    if (dn__count(parameter) != 1 && dn__count(parameter) != x->shape.at[at])
+        return dn__refuse_shapes(im, &x->shape, &parameter->shape);
+    return dn__with_type(im, dn__along_axis(im, parameter, at, x->shape.rank), DN__ONNX_FLOAT);
 }
 
 /* The least value of an integer type, or the greatest. */
@@ -22062,30 +22159,32 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
     int axis = dn__int_attribute(im, "axis", 1);
     dn__ndarray *scale = dn__quantization_input(im, 1, q, axis), *zero_point = dn__quantization_input(im, 2, q, axis);
     (void)formula;
-    if (q->origin != DN__QUANTIZED || !dn__are_equal_scalars(im, scale, q->from[1]) ||
-        !dn__are_equal_scalars(im, zero_point, q->from[2]))
+    if (q->origin != DN__QUANTIZED || !dn__are_equal_scalars(im, scale, q->operands[1]) ||
+        !dn__are_equal_scalars(im, zero_point, q->operands[2]))
         return dn__dequantized(im, q, scale, zero_point);
-    const float zero = dn__element(im, zero_point, 0), step = dn__element(im, scale, 0);
+    const float zero = dn__element(im, zero_point, 0), scale_value = dn__element(im, scale, 0);
     const float signed_zero = zero - dn__type_limit(q->type, 0) - 128; /* as int8, which moves uint8's down by 128 */
-    dn__ndarray *x = q->from[0];
-    if (dn__onnx_type_of(q->type)->bytes == 1 && step >= FLT_MIN && step < FLT_MAX && fabsf(signed_zero + .5f) < 128 &&
-        dn__try_to_cover_map(im, x)) {
-        dn__value bytes = dn__cast(im->b, x->storage->value, DN__I8, step, (int)signed_zero);
-        dn__ndarray *y = dn__strided_view(im, dn__map_array(im, dn__cast(im->b, bytes, DN__F32, 1, 0)), &x->layout);
+    dn__ndarray *x = q->operands[0];
+    if (dn__onnx_type_of(q->type)->bytes == 1 && scale_value >= FLT_MIN && scale_value < FLT_MAX &&
+        fabsf(signed_zero + .5f) < 128 && dn__try_as_whole_map(im, x)) {
+        dn__value bytes = dn__cast(im->b, x->storage->value, DN__I8, scale_value, (int)signed_zero);
+        dn__ndarray *y =
+            dn__strided_view(im, dn__array_from_map(im, dn__cast(im->b, bytes, DN__F32, 1, 0)), &x->layout);
         if (!im->b->status)
-            y->storage->quantization = dn__quantization_to(DN__I8, step, (int)signed_zero);
+            y->storage->quantization = dn__quantization_to(DN__I8, scale_value, (int)signed_zero);
         return y;
     }
-    return dn__compute(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_FAKE_QUANTIZE, step), x,
-                       dn__scalar(im, dn__type_limit(q->type, /* greatest */ 0) - zero),
-                       dn__scalar(im, dn__type_limit(q->type, /* greatest */ 1) - zero), DN__ONNX_FLOAT);
+    return dn__apply_strided_op(im, dn__strided_op(DN__OP_ELEMENTWISE, DN__FN_FAKE_QUANTIZE, scale_value), x,
+                                dn__scalar(im, dn__type_limit(q->type, /* greatest */ 0) - zero),
+                                dn__scalar(im, dn__type_limit(q->type, /* greatest */ 1) - zero), DN__ONNX_FLOAT);
 }
 
 /* DynamicQuantizeLinear rounds nothing here: the ConvInteger or MatMulInteger after it reads its input's floats, with a
  * scale of 1 and a zero point of 0. */
 static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *y = dn__set_origin(im, dn__alias(im, x), DN__LEFT_UNQUANTIZED, x, NULL, NULL);
+    dn__ndarray *x = dn__input(im, 0),
+                *y = dn__set_origin(im, dn__alias(im, x), DN__DYNAMIC_QUANTIZE_OUTPUT, x, NULL, NULL);
     dn__set_output(im, 1, dn__scalar(im, 1));
     dn__set_output(im, 2, dn__scalar(im, 0));
     if (!im->b->status)
@@ -22096,13 +22195,13 @@ static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *fo
 /* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, its zero point is subtracted,
  * which is input 2 or 3, and may vary along `axis`. One that the file quantises dynamically is given as the floats from
  * before that. */
-static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
+static dn__ndarray *dn__operand_less_zero_point(dn__importer *im, int index, int axis)
 {
-    dn__ndarray *q = dn__lazy_input(im, index);
+    dn__ndarray *q = dn__undequantized_input(im, index);
     if (!strstr(im->node->type, "Integer"))
         return q;
-    if (q->origin == DN__LEFT_UNQUANTIZED)
-        return q->from[0];
+    if (q->origin == DN__DYNAMIC_QUANTIZE_OUTPUT)
+        return q->operands[0];
     q = dn__materialized(im, q);
     return dn__dequantized(im, q, dn__scalar(im, 1), dn__quantization_input(im, index + 2, q, axis));
 }
@@ -22112,7 +22211,7 @@ static dn__ndarray *dn__centred_operand(dn__importer *im, int index, int axis)
 /* Shape, and with a formula, Size: the formula multiplies the shape's lengths. */
 static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
 {
-    const dn__dims dims = dn__lazy_input(im, 0)->shape;
+    const dn__dims dims = dn__undequantized_input(im, 0)->shape;
     int start = dn__int_attribute(im, "start", 0), end = dn__int_attribute(im, "end", dims.rank);
     start = dn__clamp(start < 0 ? start + dims.rank : start, 0, dims.rank);
     end = dn__clamp(end < 0 ? end + dims.rank : end, start, dims.rank);
@@ -22120,7 +22219,7 @@ static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
     for (int axis = start; axis < end && !im->b->status; axis++)
         y->storage->values[axis - start] = (float)dims.at[axis];
     y = formula ? dn__without_axes(im, dn__formula(im, formula, /* axes */ 1, y, NULL, NULL), /* axes */ 1) : y;
-    y->depends_on_size = 1;
+    y->varies_with_input_size = 1;
     return y;
 }
 
@@ -22128,7 +22227,7 @@ static dn__ndarray *dn__import_shape(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_reshape(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
-    dn__dims dims = dn__dims_in(im, dn__input(im, 1));
+    dn__dims dims = dn__list_as_dims(im, dn__input(im, 1));
     int inferred = -1, copies_zeros = !dn__int_attribute(im, "allowzero", 0);
     (void)formula;
     for (int axis = 0; axis < dims.rank; axis++) {
@@ -22145,7 +22244,7 @@ static dn__ndarray *dn__import_reshape(dn__importer *im, const char *formula)
 /* An array as a matrix, whose rows are its axes before `axis`. */
 static dn__ndarray *dn__as_matrix(dn__importer *im, dn__ndarray *x, int axis)
 {
-    return dn__reshape(im, x, dn__dims_of(2, dn__span(x, 0, axis), dn__span(x, axis, x->shape.rank)));
+    return dn__reshape(im, x, dn__dims_of(2, dn__axes_product(x, 0, axis), dn__axes_product(x, axis, x->shape.rank)));
 }
 
 static dn__ndarray *dn__import_flatten(dn__importer *im, const char *formula)
@@ -22157,7 +22256,7 @@ static dn__ndarray *dn__import_flatten(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_squeeze(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
+    dn__ndarray *x = dn__input(im, 0), *list = dn__attribute_or_input(im, "axes", 1);
     unsigned axes = dn__axis_bits(im, list, x->shape.rank);
     for (int axis = 0; axis < x->shape.rank && !list; axis++)
         axes |= (unsigned)(x->shape.at[axis] == 1) << axis;
@@ -22167,8 +22266,8 @@ static dn__ndarray *dn__import_squeeze(dn__importer *im, const char *formula)
 /* Unsqueeze: inserts an axis of length 1 at each of the listed positions of the result. */
 static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", 1);
-    dn__dims dims = {x->shape.rank + dn__dims_in(im, list).rank, {0}};
+    dn__ndarray *x = dn__input(im, 0), *list = dn__attribute_or_input(im, "axes", 1);
+    dn__dims dims = {x->shape.rank + dn__list_as_dims(im, list).rank, {0}};
     unsigned axes = dn__axis_bits(im, list, dims.rank);
     (void)formula;
     if (dims.rank > DN_MAX_RANK)
@@ -22180,30 +22279,31 @@ static dn__ndarray *dn__import_unsqueeze(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "perm", /* never an input */ -1);
+    dn__ndarray *x = dn__input(im, 0), *list = dn__attribute_or_input(im, "perm", /* never an input */ -1);
     int order[DN__NDIM], rank = x->shape.rank, moved = 0;
     (void)formula;
     if (list && (dn__count(list) != rank || dn__axis_bits(im, list, rank) != dn__axes_from(0, rank)))
         return dn__refuse(im, "its perm is no order of %d axes", rank);
     for (int axis = 0; axis < rank; axis++) {
-        order[axis] = dn__axis(im, dn__int_in(im, list, axis, rank - 1 - axis), rank);
+        order[axis] = dn__axis(im, dn__int_element_or(im, list, axis, rank - 1 - axis), rank);
         moved |= (order[axis] != axis) << (rank - 1 - axis);
     }
     /* `moved` has a bit for each axis from the last, so 3 is a swap of the last two, which attention can fuse with. */
-    return dn__set_origin(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__MADE_OTHERWISE, x,
+    return dn__set_origin(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__NO_FUSABLE_ORIGIN, x,
                           NULL, NULL);
 }
 
 /* Slice. Its starts, ends and axes are attributes in older opsets, and inputs 1 to 3 in newer ones. */
 static dn__ndarray *dn__import_slice(dn__importer *im, const char *formula)
 {
-    dn__ndarray *y = dn__input(im, 0), *starts = dn__argument(im, "starts", 1), *ends = dn__argument(im, "ends", 2);
-    dn__ndarray *axes = dn__argument(im, "axes", 3), *steps = dn__argument(im, "steps", 4);
+    dn__ndarray *y = dn__input(im, 0), *starts = dn__attribute_or_input(im, "starts", 1),
+                *ends = dn__attribute_or_input(im, "ends", 2);
+    dn__ndarray *axes = dn__attribute_or_input(im, "axes", 3), *steps = dn__attribute_or_input(im, "steps", 4);
     (void)formula;
-    for (int i = 0; i < dn__dims_in(im, starts).rank; i++) {
-        int axis = dn__axis(im, dn__int_in(im, axes, i, i), y->shape.rank), length = y->shape.at[axis];
-        int start = dn__int_in(im, starts, i, 0), end = dn__int_in(im, ends, i, length),
-            step = dn__int_in(im, steps, i, 1);
+    for (int i = 0; i < dn__list_as_dims(im, starts).rank; i++) {
+        int axis = dn__axis(im, dn__int_element_or(im, axes, i, i), y->shape.rank), length = y->shape.at[axis];
+        int start = dn__int_element_or(im, starts, i, 0), end = dn__int_element_or(im, ends, i, length),
+            step = dn__int_element_or(im, steps, i, 1);
         if (!step)
             return dn__refuse(im, "its step is 0");
         start = dn__clamp(start < 0 ? start + length : start, 0, length - (step < 0));
@@ -22215,12 +22315,12 @@ static dn__ndarray *dn__import_slice(dn__importer *im, const char *formula)
 
 static dn__ndarray *dn__import_split(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *lengths = dn__argument(im, "split", 1), *first = x;
+    dn__ndarray *x = dn__input(im, 0), *lengths = dn__attribute_or_input(im, "split", 1), *first = x;
     int axis = dn__axis_attribute(im, x, 0), parts = im->node->output_count, total = x->shape.at[axis];
     for (int i = 0, start = 0; i < parts && !im->b->status; i++) {
-        int length = dn__int_in(im, lengths, i, dn__min(dn__ceil_div(total, parts), total - start));
+        int length = dn__int_element_or(im, lengths, i, dn__min(dn__ceil_div(total, parts), total - start));
         if (i == parts - 1 && length != total - start) {
-            im->b->size_matters = 1;
+            im->b->suggests_other_size = 1;
             return dn__refuse(im, "the lengths of its parts do not add up to the axis's %d", total);
         }
         dn__ndarray *part = dn__slice_axis(im, x, axis, start, length, 1);
@@ -22234,19 +22334,20 @@ static dn__ndarray *dn__import_split(dn__importer *im, const char *formula)
 /* Concat. A negative axis counts from the end of the input with the highest rank. */
 static dn__ndarray *dn__import_concat(dn__importer *im, const char *formula)
 {
-    dn__ndarray **parts = DN__TEMPORARY(im, dn__ndarray *, im->node->input_count), *highest = dn__input(im, 0);
+    dn__ndarray **parts = DN__NEW_TEMPORARY(im, dn__ndarray *, im->node->input_count),
+                *highest_rank_part = dn__input(im, 0);
     for (int i = 0; parts && i < im->node->input_count; i++) {
         parts[i] = dn__input(im, i);
-        highest = parts[i]->shape.rank > highest->shape.rank ? parts[i] : highest;
+        highest_rank_part = parts[i]->shape.rank > highest_rank_part->shape.rank ? parts[i] : highest_rank_part;
     }
-    int axis = dn__axis_attribute(im, highest, 0);
+    int axis = dn__axis_attribute(im, highest_rank_part, 0);
     return (void)formula, im->b->status ? &im->nothing : dn__concatenate(im, parts, im->node->input_count, axis);
 }
 
 static dn__ndarray *dn__import_expand(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
-    const dn__dims given = dn__dims_in(im, dn__input(im, 1)), dims = dn__common_dims(im, &x->shape, &given);
+    const dn__dims given = dn__list_as_dims(im, dn__input(im, 1)), dims = dn__common_dims(im, &x->shape, &given);
     return (void)formula, dn__is_within_limits(im, &dims) ? dn__broadcast_to(im, x, &dims) : &im->nothing;
 }
 
@@ -22273,7 +22374,7 @@ static dn__ndarray *dn__depth_to_space(dn__importer *im, dn__ndarray *x, int row
                     channels_first ? dn__dims_of(6, in[0], channels, rows, columns, in[2], in[3])
                                    : dn__dims_of(6, in[0], rows, columns, channels, in[2], in[3]));
     x = dn__rearrange(im, x, orders[channels_first], 6);
-    return dn__reshape(im, x, dn__dims_of(4, in[0], channels, dn__span(x, 2, 4), dn__span(x, 4, 6)));
+    return dn__reshape(im, x, dn__dims_of(4, in[0], channels, dn__axes_product(x, 2, 4), dn__axes_product(x, 4, 6)));
 }
 
 /* DepthToSpace and SpaceToDepth. */
@@ -22282,7 +22383,7 @@ static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *for
     static const int orders[2][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
     const int *in = x->shape.at, s = dn__int_attribute(im, "blocksize", 0);
-    const int channels_first = dn__word_attribute(im, "mode", "DCR|CRD");
+    const int channels_first = dn__enum_attribute(im, "mode", "DCR|CRD");
     (void)formula;
     if (s < 1 || s > 1 << 15)
         return dn__refuse(im, "its blocksize of %d is out of range", s);
@@ -22290,15 +22391,15 @@ static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *for
         return dn__depth_to_space(im, x, s, s, channels_first);
     x = dn__reshape(im, x, dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
     x = dn__rearrange(im, x, orders[channels_first], 6);
-    return dn__reshape(im, x, dn__dims_of(4, in[0], dn__span(x, 1, 4), in[2] / s, in[3] / s));
+    return dn__reshape(im, x, dn__dims_of(4, in[0], dn__axes_product(x, 1, 4), in[2] / s, in[3] / s));
 }
 
 /* -- Operators that make constants -- */
 
 static dn__ndarray *dn__import_constant_of_shape(dn__importer *im, const char *formula)
 {
-    const dn__dims dims = dn__dims_in(im, dn__input(im, 0));
-    dn__ndarray *value = dn__argument(im, "value", -1);
+    const dn__dims dims = dn__list_as_dims(im, dn__input(im, 0));
+    dn__ndarray *value = dn__attribute_or_input(im, "value", -1);
     value = value ? dn__reshape(im, value, dn__dims_of(0)) : dn__scalar(im, 0);
     return (void)formula, dn__is_within_limits(im, &dims) ? dn__broadcast_to(im, value, &dims) : &im->nothing;
 }
@@ -22321,8 +22422,10 @@ static dn__ndarray *dn__upper_triangle(dn__importer *im, int rows, int columns, 
 static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *zero = dn__with_type(im, dn__scalar(im, 0), x->type);
-    int is_upper = dn__int_attribute(im, "upper", 1), diagonal = dn__int_in(im, dn__argument(im, "k", 1), 0, 0);
-    dn__ndarray *upper = dn__upper_triangle(im, dn__from_end(x, 2), dn__from_end(x, 1), diagonal + !is_upper);
+    int is_upper = dn__int_attribute(im, "upper", 1),
+        diagonal = dn__int_element_or(im, dn__attribute_or_input(im, "k", 1), 0, 0);
+    dn__ndarray *upper =
+        dn__upper_triangle(im, dn__length_from_end(x, 2), dn__length_from_end(x, 1), diagonal + !is_upper);
     return (void)formula, dn__elementwise(im, DN__FN_WHERE, upper, is_upper ? x : zero, is_upper ? zero : x);
 }
 
@@ -22337,7 +22440,7 @@ static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
     if (!dn__onnx_type_of(type)->bytes)
         return dn__unsupported(im, "this dtype");
     dn__ndarray *y = dn__with_type(im, dn__formula(im, formula, /* axes */ 0, rows, columns, NULL), type);
-    y->depends_on_size = 1;
+    y->varies_with_input_size = 1;
     return y;
 }
 
@@ -22350,7 +22453,8 @@ static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
     dn__ndarray *classes = dn__along_axis(im, dn__range(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
     dn__ndarray *is_hot = dn__formula(im, formula, /* axes */ 0, dn__insert_axis(im, indices, axis), classes,
                                       dn__scalar(im, (float)depth));
-    return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take(im, values, 0, 1), dn__take(im, values, 0, 0));
+    return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take_indices(im, values, 0, 1),
+                           dn__take_indices(im, values, 0, 0));
 }
 
 /* NonZero, computed on the host from a constant. Gives the coordinates as [axis][element that is not 0]. */
@@ -22392,31 +22496,32 @@ static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
     dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
     int count = boxes->shape.at[1], classes = scores->shape.at[1],
         has_centres = dn__int_attribute(im, "center_point_box", 0);
-    int most = dn__clamp(dn__int_in(im, dn__argument(im, "", 2), 0, 0), 0, count), selected = 0;
-    float overlap = dn__element(im, dn__input_or(im, 3, 0), 0),
-          threshold = dn__element(im, dn__input_or(im, 4, -INFINITY), 0);
+    int most = dn__clamp(dn__int_element_or(im, dn__attribute_or_input(im, "", 2), 0, 0), 0, count), selected = 0;
+    float iou_threshold = dn__element(im, dn__input_or(im, 3, 0), 0),
+          score_threshold = dn__element(im, dn__input_or(im, 4, -INFINITY), 0);
     (void)formula;
     if (boxes->shape.at[2] != 4 || scores->shape.at[2] != count || scores->shape.at[0] != boxes->shape.at[0])
         return dn__refuse_shapes(im, &boxes->shape, &scores->shape);
-    int lists = count && dn__spend_folding_budget(im, 8. * dn__count(scores)) ? dn__span(scores, 0, 2) : 0;
+    int lists = count && dn__spend_folding_budget(im, 8. * dn__count(scores)) ? dn__axes_product(scores, 0, 2) : 0;
     dn__ndarray *y = dn__new_constant(im, dn__dims_of(2, lists * most, 3), DN__ONNX_INT64);
-    dn_detection *items = DN__TEMPORARY(im, dn_detection, lists ? count : 0);
-    int *table = DN__TEMPORARY(im, int, lists ? 2 * count : 0);
+    dn_detection *detections = DN__NEW_TEMPORARY(im, dn_detection, lists ? count : 0);
+    int *table = DN__NEW_TEMPORARY(im, int, lists ? 2 * count : 0);
     for (int list = 0; list < lists && !im->b->status; list++) {
-        int item = list / classes, kept = 0;
+        int image = list / classes, kept = 0;
         for (int i = 0; i < count; i++) {
             const float score = dn__element(im, scores, list * count + i);
             const dn_detection candidate = {dn__box(0, 0, 0, 0), score, 0, /* box_id */ i, /* objectness */ 1, 0};
-            if (!(candidate.score > threshold))
+            if (!(candidate.score > score_threshold))
                 continue;
-            items[kept] = candidate;
-            items[kept++].box = dn__nms_input_box(im, boxes, item * count + i, has_centres);
+            detections[kept] = candidate;
+            detections[kept++].box = dn__nms_input_box(im, boxes, image * count + i, has_centres);
         }
         if (!dn__spend_folding_budget(im, (double)kept * kept / 8)) /* at worst, it compares every pair */
             break;
-        kept = dn__min(dn__nms(items, kept, dn__maxf(overlap, FLT_MIN), /* beta */ 0, /* agnostic */ 0, table), most);
+        kept = dn__min(
+            dn__nms(detections, kept, dn__maxf(iou_threshold, FLT_MIN), /* beta */ 0, /* agnostic */ 0, table), most);
         for (int i = 0; i < kept; i++) {
-            const float row[3] = {(float)item, (float)(list % classes), (float)items[i].box_id};
+            const float row[3] = {(float)image, (float)(list % classes), (float)detections[i].box_id};
             memcpy(y->storage->values + (size_t)3 * selected++, row, sizeof row);
         }
     }
@@ -22449,23 +22554,23 @@ static dn__ndarray *dn__import_gather_elements(dn__importer *im, const char *for
 
 /* The last axis of GatherND's and ScatterND's indices holds coordinates along x's first axes, after `batch_axes` that
  * the two share. This flattens all those axes of x into one, and gives the row-major index of each coordinate tuple. */
-static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices, int batch_axes)
+static dn__ndarray *dn__flattened_indices(dn__importer *im, dn__ndarray **x, dn__ndarray *indices, int batch_axes)
 {
-    const int last = indices->shape.rank - 1, axes = batch_axes + dn__from_end(indices, 1);
+    const int last = indices->shape.rank - 1, axes = batch_axes + dn__length_from_end(indices, 1);
     if (batch_axes < 0 || batch_axes > last || axes <= batch_axes || axes > (*x)->shape.rank ||
         memcmp(indices->shape.at, (*x)->shape.at, batch_axes * sizeof(int)) != 0)
         return dn__refuse_shapes(im, &(*x)->shape, &indices->shape);
-    dn__dims items = {last, {0}};
+    dn__dims batch_dims = {last, {0}};
     for (int axis = 0; axis < last; axis++)
-        items.at[axis] = axis < batch_axes ? indices->shape.at[axis] : 1;
-    dn__ndarray *joined = dn__range(im, items, 0, 1, DN__ONNX_INT64);
+        batch_dims.at[axis] = axis < batch_axes ? indices->shape.at[axis] : 1;
+    dn__ndarray *joined = dn__range(im, batch_dims, 0, 1, DN__ONNX_INT64);
     for (int axis = batch_axes; axis < axes; axis++) {
-        dn__ndarray *index = dn__take(im, indices, last, axis - batch_axes),
+        dn__ndarray *index = dn__take_indices(im, indices, last, axis - batch_axes),
                     *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
         /* joined * length + index, where a negative index counts from the end. */
         joined = dn__formula(im, "y y 0 < z * + x z * +", /* axes */ 0, joined, index, length);
     }
-    dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__span(*x, 0, axes)}};
+    dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__axes_product(*x, 0, axes)}};
     memcpy(dims.at + 1, (*x)->shape.at + axes, (dims.rank - 1) * sizeof(int));
     *x = dn__reshape(im, *x, dims);
     return joined;
@@ -22474,7 +22579,7 @@ static dn__ndarray *dn__joined_indices(dn__importer *im, dn__ndarray **x, dn__nd
 static dn__ndarray *dn__import_gather_nd(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *indices = dn__input_of_rank(im, 1, 1, DN_MAX_RANK);
-    indices = dn__joined_indices(im, &x, indices, dn__int_attribute(im, "batch_dims", 0));
+    indices = dn__flattened_indices(im, &x, indices, dn__int_attribute(im, "batch_dims", 0));
     return (void)formula, dn__gather(im, x, 0, indices);
 }
 
@@ -22484,12 +22589,12 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
     dn__ndarray *parts[2] = {dn__input(im, 0), dn__input(im, 2)};
     const dn__dims shape = parts[0]->shape;
     dn__ndarray *indices =
-        dn__joined_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), /* batch_axes */ 0);
+        dn__flattened_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), /* batch_axes */ 0);
     dn__dims dims = parts[0]->shape;
     int rows = dims.at[0];
     dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
     (void)formula;
-    dn__word_attribute(im, "reduction", "none"); /* refuses any other */
+    dn__enum_attribute(im, "reduction", "none"); /* refuses any other */
     dims.at[0] = dn__count(indices);
     parts[1] = dn__reshape(im, parts[1], dims);
     for (int i = 0; i < dims.at[0] && dn__spend_folding_budget(im, 1); i++) {
@@ -22505,7 +22610,7 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
 static dn__ndarray *dn__import_top_k(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
-    int axis = dn__axis_attribute(im, x, -1), k = dn__int_in(im, dn__argument(im, "k", 1), 0, -1);
+    int axis = dn__axis_attribute(im, x, -1), k = dn__int_element_or(im, dn__attribute_or_input(im, "k", 1), 0, -1);
     dn__ndarray *indices = dn__top_indices(im, x, axis, k, dn__int_attribute(im, "largest", 1));
     dn__set_output(im, 1, indices);
     return (void)formula, dn__gather_elements(im, x, axis, indices);
@@ -22533,12 +22638,12 @@ static dn__ndarray *dn__import_grid_sample(dn__importer *im, const char *formula
     static const dn__border borders[] = {DN__BORDER_ZEROS, DN__BORDER_REPEAT, DN__BORDER_REFLECT};
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4), *grid = dn__input_of_rank(im, 1, 4, 4);
     dn__op op = dn__strided_op(DN__OP_GRID_SAMPLE, DN__FN_IDENTITY, /* scale */ 1);
-    op.strided.nearest = dn__word_attribute(im, "mode", "linear|bilinear|nearest") == 2;
-    op.strided.border = borders[dn__word_attribute(im, "padding_mode", "zeros|border|reflection")];
+    op.strided.nearest = dn__enum_attribute(im, "mode", "linear|bilinear|nearest") == 2;
+    op.strided.border = borders[dn__enum_attribute(im, "padding_mode", "zeros|border|reflection")];
     op.strided.align_corners = dn__int_attribute(im, "align_corners", 0);
-    dn__ndarray *across = dn__rearrange(im, dn__take(im, grid, 3, 0), grid_axes, 6);
-    dn__ndarray *down = dn__rearrange(im, dn__take(im, grid, 3, 1), grid_axes, 6);
-    return (void)formula, dn__compute(im, op, dn__rearrange(im, x, image_axes, 6), across, down, x->type);
+    dn__ndarray *grid_x = dn__rearrange(im, dn__take_indices(im, grid, 3, 0), grid_axes, 6);
+    dn__ndarray *grid_y = dn__rearrange(im, dn__take_indices(im, grid, 3, 1), grid_axes, 6);
+    return (void)formula, dn__apply_strided_op(im, op, dn__rearrange(im, x, image_axes, 6), grid_x, grid_y, x->type);
 }
 
 /* -- Padding and resizing -- */
@@ -22567,9 +22672,9 @@ static dn__ndarray *dn__extend_axis(dn__importer *im, dn__ndarray *x, int axis, 
     dn__ndarray *table =
         dn__new_constant(im, dn__dims_of(1, (int)fmin((double)length + before + after, INT_MAX)), DN__ONNX_INT64);
     for (int i = 0; !im->b->status && i < table->storage->count; i++) {
-        int64_t phase = ((i - before) % period + period) % period;
+        int64_t in_period = ((i - before) % period + period) % period;
         table->storage->values[i] = mode == DN__PAD_EDGE ? (float)dn__clamp(i - before, 0, (int)length - 1)
-                                                         : (float)(phase < length ? phase : period - phase);
+                                                         : (float)(in_period < length ? in_period : period - in_period);
     }
     return dn__gather(im, x, axis, table);
 }
@@ -22587,17 +22692,18 @@ static dn__ndarray *dn__zero_padded(dn__importer *im, dn__ndarray *x, const int 
  * it over. */
 static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *pads = dn__argument(im, "pads", 1), *axes = dn__argument(im, "axes", 3);
-    dn__ndarray *value = dn__argument(im, "value", 2);
-    const dn__pad_mode mode = (dn__pad_mode)dn__word_attribute(im, "mode", "constant|reflect|edge|wrap");
-    const int count = axes ? dn__dims_in(im, axes).rank : x->shape.rank;
+    dn__ndarray *x = dn__input(im, 0), *pads = dn__attribute_or_input(im, "pads", 1),
+                *axes = dn__attribute_or_input(im, "axes", 3);
+    dn__ndarray *value = dn__attribute_or_input(im, "value", 2);
+    const dn__pad_mode mode = (dn__pad_mode)dn__enum_attribute(im, "mode", "constant|reflect|edge|wrap");
+    const int count = axes ? dn__list_as_dims(im, axes).rank : x->shape.rank;
     int before[DN__NDIM] = {0}, after[DN__NDIM] = {0};
     unsigned padded = 0;
     (void)formula;
     value = value ? dn__reshape(im, value, dn__dims_of(0)) : dn__scalar(im, 0);
     for (int i = 0; i < count; i++) {
-        int axis = dn__axis(im, dn__int_in(im, axes, i, i), x->shape.rank);
-        int first = dn__int_in(im, pads, i, 0), second = dn__int_in(im, pads, count + i, 0);
+        int axis = dn__axis(im, dn__int_element_or(im, axes, i, i), x->shape.rank);
+        int first = dn__int_element_or(im, pads, i, 0), second = dn__int_element_or(im, pads, count + i, 0);
         if (first < 0 || second < 0) /* a negative pad crops */
             x = dn__slice_axis(im, x, axis, -dn__min(first, 0),
                                x->shape.at[axis] + dn__min(first, 0) + dn__min(second, 0), 1);
@@ -22618,7 +22724,7 @@ static dn__ndarray *dn__import_pad(dn__importer *im, const char *formula)
                                              : dn__extend_axis(im, y, axis, before[axis], after[axis], mode);
     if (!is_spatial || im->b->status)
         return y;
-    memcpy(y->sides, sides, sizeof sides);
+    memcpy(y->pads, sides, sizeof sides);
     y->pad_value = dn__element(im, value, 0);
     return dn__set_origin(im, y, DN__PADDED, x, NULL, NULL);
 }
@@ -22628,12 +22734,12 @@ typedef enum dn__resize_mode { DN__NEAREST, DN__BILINEAR, DN__BICUBIC } dn__resi
 
 /* Resize's coordinate_transformation_mode. */
 typedef enum dn__resize_coordinates {
-    DN__CENTRES,
-    DN__PYTORCH_CENTRES,
-    DN__SYMMETRIC_CENTRES,
-    DN__CORNERS,
-    DN__ASYMMETRIC,
-    DN__TENSORFLOW_CENTRES
+    DN__COORD_HALF_PIXEL,
+    DN__COORD_PYTORCH_HALF_PIXEL,
+    DN__COORD_HALF_PIXEL_SYMMETRIC,
+    DN__COORD_ALIGN_CORNERS,
+    DN__COORD_ASYMMETRIC,
+    DN__COORD_TF_HALF_PIXEL_FOR_NN
 } dn__resize_coordinates;
 
 /* Resize's nearest_mode. */
@@ -22646,30 +22752,30 @@ typedef enum dn__nearest_mode {
 } dn__nearest_mode;
 
 /* Resize's attributes. */
-typedef struct dn__resizing {
+typedef struct dn__resize_attributes {
     dn__resize_mode mode;
     dn__resize_coordinates coordinates;
     dn__nearest_mode nearest_mode;
     int antialias, exclude_outside;
     float cubic_a;
-} dn__resizing;
+} dn__resize_attributes;
 
 /* The position in the input that output i of an axis samples. */
-static float dn__resize_position(const dn__resizing *r, int i, int length, int source_length, float scale)
+static float dn__resize_position(const dn__resize_attributes *r, int i, int length, int source_length, float scale)
 {
     float x = (float)i, centred = (x + .5f) / scale - .5f;
     switch (r->coordinates) {
-    case DN__PYTORCH_CENTRES: return length > 1 ? centred : 0;
-    case DN__SYMMETRIC_CENTRES: return centred + ((float)source_length - (float)length / scale) / 2;
-    case DN__CORNERS: return length > 1 ? x * (float)(source_length - 1) / (float)(length - 1) : 0;
-    case DN__ASYMMETRIC: return x / scale;
-    case DN__TENSORFLOW_CENTRES: return (x + .5f) / scale;
+    case DN__COORD_PYTORCH_HALF_PIXEL: return length > 1 ? centred : 0;
+    case DN__COORD_HALF_PIXEL_SYMMETRIC: return centred + ((float)source_length - (float)length / scale) / 2;
+    case DN__COORD_ALIGN_CORNERS: return length > 1 ? x * (float)(source_length - 1) / (float)(length - 1) : 0;
+    case DN__COORD_ASYMMETRIC: return x / scale;
+    case DN__COORD_TF_HALF_PIXEL_FOR_NN: return (x + .5f) / scale;
     default: return centred;
     }
 }
 
 /* The weight of an input at a distance from the sampled position: a triangle, or Keys' cubic. */
-static float dn__resize_weight(const dn__resizing *r, float distance)
+static float dn__resize_weight(const dn__resize_attributes *r, float distance)
 {
     float a = r->cubic_a, d = fabsf(distance);
     if (r->mode != DN__BICUBIC)
@@ -22678,8 +22784,8 @@ static float dn__resize_weight(const dn__resizing *r, float distance)
 }
 
 /* Makes the two tables of [output][tap] that resize one axis: which inputs each output reads, and their weights. */
-static void dn__resize_tables(dn__importer *im, const dn__resizing *r, int length, int source_length, float scale,
-                              dn__ndarray **indices, dn__ndarray **weights)
+static void dn__resize_tables(dn__importer *im, const dn__resize_attributes *r, int length, int source_length,
+                              float scale, dn__ndarray **indices, dn__ndarray **weights)
 {
     float stretch = r->antialias && scale < 1 ? 1 / scale : 1, reach = stretch * (r->mode == DN__BICUBIC ? 2.f : 1.f);
     int taps = r->mode == DN__NEAREST ? 1 : 2 * (int)fmin(ceilf(reach), DN__MAX_NUMBER);
@@ -22715,7 +22821,7 @@ static int dn__repeat_factor(const dn__ndarray *indices, int source_length)
 
 /* Resizes an array to `dims`, one axis at a time, through tables of source indices and interpolation weights. An axis
  * whose scale is 1 is left alone. Nearest-neighbour by one whole factor in height and width becomes an upsample op. */
-static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndarray *x, const dn__dims *dims,
+static dn__ndarray *dn__resize(dn__importer *im, const dn__resize_attributes *r, dn__ndarray *x, const dn__dims *dims,
                                const float *scales)
 {
     dn__ndarray *indices[DN__NDIM] = {NULL}, *weights[DN__NDIM] = {NULL};
@@ -22740,30 +22846,30 @@ static dn__ndarray *dn__resize(dn__importer *im, const dn__resizing *r, dn__ndar
 static dn__ndarray *dn__import_resize(dn__importer *im, const char *formula)
 {
     const int is_old = im->model->opset < 11 || *im->node->type == 'U';
-    dn__ndarray *x = dn__input(im, 0), *factors = dn__argument(im, "scales", is_old ? 1 : 2),
-                *sizes = dn__argument(im, "sizes", 3);
-    dn__ndarray *axes = dn__argument(im, "axes", -1);
-    dn__resizing r = {(dn__resize_mode)dn__word_attribute(im, "mode", "nearest|linear|cubic"),
-                      DN__ASYMMETRIC,
-                      DN__NEAREST_BEFORE_OPSET_11,
-                      dn__int_attribute(im, "antialias", 0),
-                      dn__int_attribute(im, "exclude_outside", 0),
-                      dn__float_attribute(im, "cubic_coeff_a", -.75f)};
+    dn__ndarray *x = dn__input(im, 0), *factors = dn__attribute_or_input(im, "scales", is_old ? 1 : 2),
+                *sizes = dn__attribute_or_input(im, "sizes", 3);
+    dn__ndarray *axes = dn__attribute_or_input(im, "axes", -1);
+    dn__resize_attributes r = {(dn__resize_mode)dn__enum_attribute(im, "mode", "nearest|linear|cubic"),
+                               DN__COORD_ASYMMETRIC,
+                               DN__NEAREST_BEFORE_OPSET_11,
+                               dn__int_attribute(im, "antialias", 0),
+                               dn__int_attribute(im, "exclude_outside", 0),
+                               dn__float_attribute(im, "cubic_coeff_a", -.75f)};
     dn__dims dims = x->shape;
     float scales[DN__NDIM] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     (void)formula;
-    dn__word_attribute(im, "keep_aspect_ratio_policy", "stretch"); /* refuses any other */
+    dn__enum_attribute(im, "keep_aspect_ratio_policy", "stretch"); /* refuses any other */
     if (!is_old) {
-        r.coordinates = (dn__resize_coordinates)dn__word_attribute(
+        r.coordinates = (dn__resize_coordinates)dn__enum_attribute(
             im, "coordinate_transformation_mode",
             "half_pixel|pytorch_half_pixel|half_pixel_symmetric|align_corners|asymmetric|tf_half_pixel_for_nn");
         r.nearest_mode =
-            (dn__nearest_mode)dn__word_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
+            (dn__nearest_mode)dn__enum_attribute(im, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil");
     }
     if ((!factors && !sizes) || !dn__count(x))
         return dn__refuse(im, "it needs an input that is not empty, and scales or sizes");
-    for (int i = 0; i < (axes ? dn__dims_in(im, axes).rank : dims.rank); i++) {
-        int axis = dn__axis(im, dn__int_in(im, axes, i, i), dims.rank);
+    for (int i = 0; i < (axes ? dn__list_as_dims(im, axes).rank : dims.rank); i++) {
+        int axis = dn__axis(im, dn__int_element_or(im, axes, i, i), dims.rank);
         float length = (float)x->shape.at[axis];
         scales[axis] = sizes ? dn__element(im, sizes, i) / length : dn__element(im, factors, i);
         dims.at[axis] = sizes ? dn__int_element(im, sizes, i) : (int)fmin(fmax(length * scales[axis], 0), INT_MAX);
@@ -22780,16 +22886,16 @@ typedef enum dn__auto_pad { DN__PAD_NOTSET, DN__PAD_VALID, DN__PAD_SAME_UPPER, D
 
 static dn__auto_pad dn__auto_pad_attribute(dn__importer *im)
 {
-    return (dn__auto_pad)dn__word_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
+    return (dn__auto_pad)dn__enum_attribute(im, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
 }
 
 /* A convolution's or a pool's sliding windows over its input's rows and columns. A 1-D input becomes a single row. */
 typedef struct dn__onnx_windows {
     dn__ndarray *x;      /* [n][c][h][w] */
-    int axes;            /* that the file gives: 1 or 2 */
+    int spatial_rank;    /* that the file gives: 1 or 2 */
     dn__window along[2]; /* down and across */
     int pads_after[2];
-    int64_t outputs[2];
+    int64_t output_lengths[2];
 } dn__onnx_windows;
 
 /* One number of an attribute such as strides, for axis 0 (down) or 1 (across). `least` is its minimum and its default.
@@ -22797,9 +22903,10 @@ typedef struct dn__onnx_windows {
 static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, const char *name, int axis, int end,
                                 int least)
 {
-    int index = axis - (2 - w->axes),
-        value =
-            index < 0 ? least : dn__int_in(im, dn__argument(im, name, /* no input */ -1), end * w->axes + index, least);
+    int index = axis - (2 - w->spatial_rank),
+        value = index < 0 ? least
+                          : dn__int_element_or(im, dn__attribute_or_input(im, name, /* no input */ -1),
+                                               end * w->spatial_rank + index, least);
     if (value < least || value > DN__MAX_SIDE)
         return dn__build_error(im->b, "%d is out of range for its %s", value, name), least;
     return value;
@@ -22814,13 +22921,13 @@ static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const
     dn__onnx_windows w = {x, x->shape.rank - 2, {pointwise, pointwise}, /* pads_after */ {0, 0}, /* lengths */ {1, 1}};
     const dn__auto_pad padding = dn__auto_pad_attribute(im);
     const int rounds_up = dn__int_attribute(im, "ceil_mode", 0);
-    if (w.axes < 1 || w.axes > 2 || (weights && weights->shape.rank != x->shape.rank))
+    if (w.spatial_rank < 1 || w.spatial_rank > 2 || (weights && weights->shape.rank != x->shape.rank))
         return w.x = dn__unsupported(im, "a window of other than one or two axes"), w;
-    w.x = w.axes == 1 ? dn__insert_axis(im, x, 2) : x;
-    for (int axis = 2 - w.axes; axis < 2; axis++) {
+    w.x = w.spatial_rank == 1 ? dn__insert_axis(im, x, 2) : x;
+    for (int axis = 2 - w.spatial_rank; axis < 2; axis++) {
         dn__window *window = &w.along[axis];
         window->size =
-            weights ? dn__from_end(weights, 2 - axis) : dn__window_attribute(im, &w, "kernel_shape", axis, 0, 1);
+            weights ? dn__length_from_end(weights, 2 - axis) : dn__window_attribute(im, &w, "kernel_shape", axis, 0, 1);
         window->stride = dn__window_attribute(im, &w, "strides", axis, 0, 1);
         window->dilation = dn__window_attribute(im, &w, "dilations", axis, 0, 1);
         int64_t length = w.x->shape.at[2 + axis], extent = (int64_t)(window->size - 1) * window->dilation + 1;
@@ -22829,17 +22936,17 @@ static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const
                        dn__refuse(im, "its window spans %lld pixels; the limit is %d", (long long)extent, DN__MAX_SIDE),
                    w;
         int64_t overhang = (length - 1) / window->stride * window->stride + extent - length;
-        int total = overhang > 0 ? (int)overhang : 0;
+        int same_padding = overhang > 0 ? (int)overhang : 0;
         if (padding == DN__PAD_NOTSET) {
             window->pad = dn__window_attribute(im, &w, "pads", axis, 0, 0);
             w.pads_after[axis] = dn__window_attribute(im, &w, "pads", axis, 1, 0);
         } else if (padding != DN__PAD_VALID) {
-            window->pad = (total + (padding == DN__PAD_SAME_LOWER)) / 2;
-            w.pads_after[axis] = total - window->pad;
+            window->pad = (same_padding + (padding == DN__PAD_SAME_LOWER)) / 2;
+            w.pads_after[axis] = same_padding - window->pad;
         }
         int64_t slack = length + window->pad + w.pads_after[axis] - extent + (rounds_up ? window->stride - 1 : 0);
-        w.outputs[axis] = slack < 0 ? 0 : slack / window->stride + 1;
-        w.outputs[axis] -= rounds_up && (w.outputs[axis] - 1) * window->stride >= length + window->pad;
+        w.output_lengths[axis] = slack < 0 ? 0 : slack / window->stride + 1;
+        w.output_lengths[axis] -= rounds_up && (w.output_lengths[axis] - 1) * window->stride >= length + window->pad;
     }
     return w;
 }
@@ -22864,36 +22971,36 @@ static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
 }
 
 /* Fuses a preceding Pad into a convolution's or a pool's own padding, if its value is from `least` to `most` and the
- * two together are at most half of a window on every side. The padded array has the Pad's input in from[0], and its
- * top, left, bottom and right widths in `sides`. */
-static void dn__absorb_padding(dn__onnx_windows *w, float least, float most)
+ * two together are at most half of a window on every side. The padded array has the Pad's input in operands[0], and its
+ * top, left, bottom and right widths in `pads`. */
+static void dn__fuse_preceding_pad(dn__onnx_windows *w, float least, float most)
 {
     const dn__ndarray *padded = w->x;
     if (padded->origin != DN__PADDED || !(padded->pad_value >= least && padded->pad_value <= most) ||
-        !dn__has_usual_padding(w, padded->sides))
+        !dn__has_usual_padding(w, padded->pads))
         return;
-    w->x = padded->from[0];
+    w->x = padded->operands[0];
     for (int axis = 0; axis < 2; axis++) {
-        w->along[axis].pad += padded->sides[axis];
-        w->pads_after[axis] += padded->sides[2 + axis];
+        w->along[axis].pad += padded->pads[axis];
+        w->pads_after[axis] += padded->pads[2 + axis];
     }
 }
 
 /* A convolution after YOLOv5's Focus, a 2 x 2 space-to-depth, equals a convolution of the Focus's input, with twice the
- * window, stride and padding. Changes the windows to those, and returns the weights for them. focus->sides[i] is the
- * pixel of the 2 x 2 at which slice i starts; if two slices start at the same one, it changes nothing. */
-static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
+ * window, stride and padding. Changes the windows to those, and returns the weights for them. focus->slice_pixels[i] is
+ * the pixel of the 2 x 2 at which slice i starts; if two slices start at the same one, it changes nothing. */
+static dn__ndarray *dn__fuse_preceding_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
 {
     const dn__ndarray *focus = w->x;
     const int filters = weights->shape.at[0], channels = weights->shape.at[1] / 4, rows = w->along[0].size,
               columns = w->along[1].size;
-    dn__ndarray *phases = dn__range(im, dn__dims_of(1, 4), -1, 0, DN__ONNX_INT64);
+    dn__ndarray *slice_at_pixel = dn__range(im, dn__dims_of(1, 4), -1, 0, DN__ONNX_INT64);
     for (int part = 0; part < 4 && !im->b->status; part++) {
-        if (phases->storage->values[focus->sides[part]] >= 0)
+        if (slice_at_pixel->storage->values[focus->slice_pixels[part]] >= 0)
             return weights;
-        phases->storage->values[focus->sides[part]] = (float)part;
+        slice_at_pixel->storage->values[focus->slice_pixels[part]] = (float)part;
     }
-    w->x = focus->from[0];
+    w->x = focus->operands[0];
     for (int axis = 0; axis < 2; axis++) {
         w->along[axis].size *= 2;
         w->along[axis].stride *= 2;
@@ -22902,15 +23009,15 @@ static dn__ndarray *dn__absorb_focus(dn__importer *im, dn__onnx_windows *w, dn__
     }
     weights = dn__gather(
         im, dn__reshape(im, dn__materialized(im, weights), dn__dims_of(3, filters, 4, channels * rows * columns)), 1,
-        phases);
+        slice_at_pixel);
     weights = dn__reshape(im, weights, dn__dims_of(4, filters, 4 * channels, rows, columns));
     return dn__depth_to_space(im, weights, 2, 2, /* channels_first */ 0);
 }
 
 /* A windowed op's NCHW output with as many axes as the ONNX node's input has: a 1-D op's loses its height. */
-static dn__ndarray *dn__with_file_axes(dn__importer *im, dn__ndarray *y, const dn__onnx_windows *w)
+static dn__ndarray *dn__restore_input_rank(dn__importer *im, dn__ndarray *y, const dn__onnx_windows *w)
 {
-    return w->axes == 1 ? dn__without_axes(im, y, 4) : y; /* the bit of axis 2, which is the only row */
+    return w->spatial_rank == 1 ? dn__without_axes(im, y, 4) : y; /* the bit of axis 2, which is the only row */
 }
 
 /* Checks that a convolution's weights are constants that fit its input's channels, and gives its groups. */
@@ -22919,7 +23026,7 @@ static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, c
 {
     int groups = dn__int_attribute(im, "group", 1);
     /* Weights that are yet to be dequantised have no storage, and count as constants. */
-    if ((!dn__is_constant(weights) && weights->storage) || weights->origin == DN__LEFT_UNQUANTIZED ||
+    if ((!dn__is_constant(weights) && weights->storage) || weights->origin == DN__DYNAMIC_QUANTIZE_OUTPUT ||
         !dn__count(weights))
         dn__unsupported(im, "a convolution whose weights are not constants");
     else if (groups < 1 || weights->shape.at[0] % groups || !dn__count(w->x) ||
@@ -22931,8 +23038,9 @@ static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, c
 /* The node's biases, one for each filter; or NULL. */
 static dn__ndarray *dn__convolution_biases(dn__importer *im, int filters)
 {
-    dn__ndarray *biases = dn__has_input(im, 2) && !strstr(im->node->type, "Integer") ? dn__lazy_input(im, 2) : NULL;
-    if (biases && ((!dn__is_constant(biases) && biases->storage) || biases->origin == DN__LEFT_UNQUANTIZED ||
+    dn__ndarray *biases =
+        dn__has_input(im, 2) && !strstr(im->node->type, "Integer") ? dn__undequantized_input(im, 2) : NULL;
+    if (biases && ((!dn__is_constant(biases) && biases->storage) || biases->origin == DN__DYNAMIC_QUANTIZE_OUTPUT ||
                    biases->shape.rank != 1 || dn__count(biases) != filters))
         return dn__refuse(im, "its biases must be %d constants", filters);
     return biases;
@@ -22942,43 +23050,45 @@ static dn__ndarray *dn__convolution_biases(dn__importer *im, int filters)
 static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
 {
     static const int no_padding[4] = {0};
-    dn__ndarray *weights = dn__centred_operand(im, 1, /* axis */ 0);
-    dn__onnx_windows w = dn__read_windows(im, dn__materialized(im, dn__centred_operand(im, 0, /* axis */ 0)), weights);
+    dn__ndarray *weights = dn__operand_less_zero_point(im, 1, /* axis */ 0);
+    dn__onnx_windows w =
+        dn__read_windows(im, dn__materialized(im, dn__operand_less_zero_point(im, 0, /* axis */ 0)), weights);
     int groups = dn__convolution_groups(im, &w, weights, /* transposed */ 0);
     dn__ndarray *biases = dn__convolution_biases(im, weights->shape.at[0]);
     (void)formula;
     if (im->b->status)
         return &im->nothing;
-    dn__absorb_padding(&w, /* least value */ 0, /* greatest value */ 0);
-    if (w.x->origin == DN__FOCUSED && groups == 1 && w.along[0].dilation * w.along[1].dilation == 1)
-        weights = dn__absorb_focus(im, &w, weights);
+    dn__fuse_preceding_pad(&w, /* least value */ 0, /* greatest value */ 0);
+    if (w.x->origin == DN__SPACE_TO_DEPTH && groups == 1 && w.along[0].dilation * w.along[1].dilation == 1)
+        weights = dn__fuse_preceding_focus(im, &w, weights);
     if (!dn__has_usual_padding(&w, no_padding))
         dn__pad_explicitly(im, &w);
     dn__node node = dn__window_node(DN__OP_CONV, DN__NO_VALUE, w.along[0], w.along[1]);
     node.op.conv.groups = groups;
     dn__ndarray *map = dn__nchw_as_map(im, w.x);
-    map = dn__emit_convolution(im, node, map, dn__distinct_items(im, w.x)->shape.at[0], weights,
-                               /* row_axis */ 0, biases, w.outputs[0], w.outputs[1]);
-    return dn__with_file_axes(im, dn__map_as_nchw(im, map, w.x), &w);
+    map = dn__emit_convolution(im, node, map, dn__unbroadcast_batch(im, w.x)->shape.at[0], weights,
+                               /* row_axis */ 0, biases, w.output_lengths[0], w.output_lengths[1]);
+    return dn__restore_input_rank(im, dn__map_as_nchw(im, map, w.x), &w);
 }
 
 /* Replaces the windows' padding and outputs by those of a transposed convolution. */
 static void dn__transpose_windows(dn__importer *im, dn__onnx_windows *w)
 {
     const dn__auto_pad padding = dn__auto_pad_attribute(im);
-    const dn__ndarray *sizes = dn__argument(im, "output_shape", -1);
-    for (int axis = 2 - w->axes; axis < 2; axis++) {
+    const dn__ndarray *sizes = dn__attribute_or_input(im, "output_shape", -1);
+    for (int axis = 2 - w->spatial_rank; axis < 2; axis++) {
         dn__window *window = &w->along[axis];
         int64_t length = w->x->shape.at[2 + axis];
-        int64_t whole = (length - 1) * window->stride + dn__window_extent(window) +
-                        dn__window_attribute(im, w, "output_padding", axis, /* end */ 0, /* least */ 0);
-        w->outputs[axis] = whole - window->pad - w->pads_after[axis];
+        int64_t unpadded_length = (length - 1) * window->stride + dn__window_extent(window) +
+                                  dn__window_attribute(im, w, "output_padding", axis, /* end */ 0, /* least */ 0);
+        w->output_lengths[axis] = unpadded_length - window->pad - w->pads_after[axis];
         if (!sizes && (padding == DN__PAD_NOTSET || padding == DN__PAD_VALID))
             continue;
-        w->outputs[axis] =
+        w->output_lengths[axis] =
             sizes ? dn__int_element(im, sizes, dn__max(dn__count(sizes) - 2 + axis, 0)) : length * window->stride;
-        window->pad =
-            (int)fmin(fmax((double)(whole - w->outputs[axis] + (padding != DN__PAD_SAME_UPPER)) / 2, 0), DN__MAX_SIDE);
+        window->pad = (int)fmin(
+            fmax((double)(unpadded_length - w->output_lengths[axis] + (padding != DN__PAD_SAME_UPPER)) / 2, 0),
+            DN__MAX_SIDE);
     }
 }
 
@@ -22989,38 +23099,41 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
     dn__ndarray *weights = dn__input(im, 1);
     dn__onnx_windows w = dn__read_windows(im, dn__input(im, 0), weights);
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
-    int groups = node.op.conv.groups = dn__convolution_groups(im, &w, weights, /* transposed */ 1), tiles = groups == 1;
+    int groups = node.op.conv.groups = dn__convolution_groups(im, &w, weights, /* transposed */ 1),
+        windows_tile = groups == 1;
     (void)formula;
     if (im->b->status)
         return &im->nothing;
     dn__transpose_windows(im, &w);
     const int *in = w.x->shape.at, filters = weights->shape.at[1] * groups, taps = w.along[0].size * w.along[1].size;
     for (int axis = 0; axis < 2; axis++)
-        tiles &= w.along[axis].size == w.along[axis].stride && w.along[axis].dilation == 1 && !w.along[axis].pad &&
-                 w.outputs[axis] == (int64_t)in[2 + axis] * w.along[axis].stride;
-    const int order[] = {0, tiles ? 3 : 2, tiles ? 2 : 3, 1}, items = dn__distinct_items(im, w.x)->shape.at[0];
+        windows_tile &= w.along[axis].size == w.along[axis].stride && w.along[axis].dilation == 1 &&
+                        !w.along[axis].pad && w.output_lengths[axis] == (int64_t)in[2 + axis] * w.along[axis].stride;
+    const int order[] = {0, windows_tile ? 3 : 2, windows_tile ? 2 : 3, 1},
+              images = dn__unbroadcast_batch(im, w.x)->shape.at[0];
     weights = dn__rearrange(
         im, dn__reshape(im, weights, dn__dims_of(4, groups, in[1] / groups, filters / groups, taps)), order, 4);
     weights = dn__reshape(im, weights, dn__dims_of(2, filters * taps, in[1] / groups));
     dn__ndarray *biases = dn__convolution_biases(im, filters), *tap_biases = NULL;
     biases = biases ? dn__materialized(im, biases) : NULL;
-    if (biases && tiles)
+    if (biases && windows_tile)
         tap_biases = dn__reshape(im, dn__repeat_axis(im, dn__insert_axis(im, biases, 0), 0, taps),
                                  dn__dims_of(1, filters * taps));
-    dn__ndarray *y = dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), items, weights, /* row_axis */ 0,
+    dn__ndarray *y = dn__emit_convolution(im, node, dn__nchw_as_map(im, w.x), images, weights, /* row_axis */ 0,
                                           tap_biases, in[2], in[3]);
-    if (tiles) {
-        y = dn__reshape(im, y, dn__dims_of(4, items, filters * taps, in[2], in[3]));
+    if (windows_tile) {
+        y = dn__reshape(im, y, dn__dims_of(4, images, filters * taps, in[2], in[3]));
         y = dn__depth_to_space(im, y, w.along[0].size, w.along[1].size, /* channels_first */ 0);
-        y = dn__reshape(im, y, dn__dims_of(3, dn__span(y, 0, 2), y->shape.at[2], y->shape.at[3]));
+        y = dn__reshape(im, y, dn__dims_of(3, dn__axes_product(y, 0, 2), y->shape.at[2], y->shape.at[3]));
     } else {
         node = dn__window_node(DN__OP_FOLD, y->storage->value, w.along[0], w.along[1]);
-        y = dn__map_array(
-            im, dn__emit(im->b, node, dn__new_value(im->b, (int64_t)items * filters, w.outputs[0], w.outputs[1])));
+        y = dn__array_from_map(
+            im, dn__emit(im->b, node,
+                         dn__new_value(im->b, (int64_t)images * filters, w.output_lengths[0], w.output_lengths[1])));
     }
     y = dn__map_as_nchw(im, y, w.x);
-    return dn__with_file_axes(
-        im, biases && !tiles ? dn__binary(im, DN__FN_ADD, y, dn__along_axis(im, biases, 1, 4)) : y, &w);
+    return dn__restore_input_rank(
+        im, biases && !windows_tile ? dn__binary(im, DN__FN_ADD, y, dn__along_axis(im, biases, 1, 4)) : y, &w);
 }
 
 /* MaxPool and AveragePool. A MaxPool fuses a preceding Pad whose value is the lowest fp16 or below. */
@@ -23033,18 +23146,18 @@ static dn__ndarray *dn__import_pool(dn__importer *im, const char *formula)
         if (w.along[axis].dilation > 1 || dn__max(w.along[axis].pad, w.pads_after[axis]) >= w.along[axis].size)
             return dn__unsupported(im, "a pool with dilation, or with more padding than its window");
     if (is_max)
-        dn__absorb_padding(&w, -INFINITY, -DN__MAX_HALF);
+        dn__fuse_preceding_pad(&w, -INFINITY, -DN__MAX_HALF);
     else if (dn__int_attribute(im, "count_include_pad", 0))
         dn__pad_explicitly(im, &w);
     for (int axis = 0; axis < 2; axis++) /* a window that ceil_mode adds may lie wholly in a Pad's padding */
-        if ((w.outputs[axis] - 1) * w.along[axis].stride - w.along[axis].pad >= w.x->shape.at[2 + axis])
+        if ((w.output_lengths[axis] - 1) * w.along[axis].stride - w.along[axis].pad >= w.x->shape.at[2 + axis])
             return dn__unsupported(im, "a pool whose last window holds only padding");
     dn__node node = dn__window_node(DN__OP_POOL, DN__NO_VALUE, w.along[0], w.along[1]);
     node.op.pool.mode = is_max ? DN__POOL_MAX : DN__POOL_MEAN;
-    dn__ndarray *y = dn__emit_on_map(im, node, w.x, w.outputs[0], w.outputs[1]);
+    dn__ndarray *y = dn__emit_on_map(im, node, w.x, w.output_lengths[0], w.output_lengths[1]);
     if (!im->b->status)
         dn__describe_layer(im->b, &node.op, y->storage->value, /* flops */ 0);
-    return dn__with_file_axes(im, y, &w);
+    return dn__restore_input_rank(im, y, &w);
 }
 
 /* -- Reductions and normalisations -- */
@@ -23058,7 +23171,7 @@ static dn__ndarray *dn__import_global_pool(dn__importer *im, const char *formula
 /* ReduceSum, ReduceMean and their kin. The capitalised words of the formula reduce the axes whose bits are set. */
 static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
 {
-    dn__ndarray *x = dn__input(im, 0), *list = dn__argument(im, "axes", /* input */ 1);
+    dn__ndarray *x = dn__input(im, 0), *list = dn__attribute_or_input(im, "axes", /* input */ 1);
     if (!dn__is_float_type(x->type) && (strstr(formula, "Mean") || strstr(formula, "sqrt") || strstr(formula, "log")))
         return dn__unsupported(im, "this reduction of integers");
     unsigned axes = list                                               ? dn__axis_bits(im, list, x->shape.rank)
@@ -23075,7 +23188,7 @@ static dn__ndarray *dn__import_softmax(dn__importer *im, const char *formula)
     int is_old = im->model->opset < 13, axis = dn__axis_attribute(im, x, is_old ? dn__min(x->shape.rank - 1, 1) : -1);
     if (formula)
         return dn__formula(im, formula, is_old ? dn__axes_from(axis, x->shape.rank) : 1u << axis, x, NULL, NULL);
-    if (!is_old || dn__span(x, axis + 1, x->shape.rank) == 1)
+    if (!is_old || dn__axes_product(x, axis + 1, x->shape.rank) == 1)
         return dn__softmax_along(im, x, axis);
     return dn__reshape(im, dn__softmax_along(im, dn__as_matrix(im, x, axis), 1), x->shape);
 }
@@ -23088,7 +23201,7 @@ static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *form
     dn__ndarray *triangle =
         dn__upper_triangle(im, x->shape.at[axis], x->shape.at[axis], dn__int_attribute(im, "exclusive", 0));
     triangle = dn__int_attribute(im, "reverse", 0) ? dn__swap_last_axes(im, triangle) : triangle;
-    triangle->depends_on_size = 1;
+    triangle->varies_with_input_size = 1;
     return (void)formula, dn__move_axis(im, dn__matmul(im, dn__move_axis(im, x, axis, last), triangle), last, axis);
 }
 
@@ -23133,7 +23246,8 @@ static dn__ndarray *dn__import_group_norm(dn__importer *im, const char *formula)
     dn__ndarray *y =
         groups == channels
             ? x
-            : dn__reshape(im, x, dn__dims_of(4, x->shape.at[0], groups, channels / groups, dn__span(x, 2, rank)));
+            : dn__reshape(im, x,
+                          dn__dims_of(4, x->shape.at[0], groups, channels / groups, dn__axes_product(x, 2, rank)));
     y = dn__formula(im, formula, dn__axes_from(2, y->shape.rank), y, NULL, NULL);
     y = dn__count(scales) == channels ? dn__reshape(im, y, x->shape) : y;
     y = dn__formula(im, "x y * z +", /* axes */ 0, y, dn__along_axis(im, scales, 1, y->shape.rank),
@@ -23156,7 +23270,7 @@ static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
     int size = node.op.channel_sum.size = dn__clamp(dn__int_attribute(im, "size", 1), 1, DN__MAX_SIDE);
     node.op.channel_sum.before = (size - 1) / 2;
     node.op.channel_sum.scale = 1 / (float)size;
-    if (dn__distinct_items(im, x)->shape.at[0] > 1)
+    if (dn__unbroadcast_batch(im, x)->shape.at[0] > 1)
         return dn__unsupported(im, "a fixed batch of several images");
     return dn__formula(im, formula, /* axes to reduce */ 0, x,
                        dn__emit_on_map(im, node, dn__binary(im, DN__FN_MULTIPLY, x, x), x->shape.at[2], x->shape.at[3]),
@@ -23168,8 +23282,8 @@ static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
 /* MatMul and MatMulInteger. */
 static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
 {
-    dn__ndarray *a = dn__materialized(im, dn__centred_operand(im, 0, -2));
-    dn__ndarray *y = dn__matmul(im, a, dn__centred_operand(im, 1, -1));
+    dn__ndarray *a = dn__materialized(im, dn__operand_less_zero_point(im, 0, -2));
+    dn__ndarray *y = dn__matmul(im, a, dn__operand_less_zero_point(im, 1, -1));
     const int is_of_integers = !dn__is_float_type(a->type) && !strcmp(im->node->type, "MatMul");
     return (void)formula, is_of_integers ? dn__with_type(im, y, a->type) : y;
 }
@@ -23177,7 +23291,7 @@ static dn__ndarray *dn__import_matmul(dn__importer *im, const char *formula)
 /* Gemm. `formula` gives alpha times the matrix product of the first two inputs, plus beta times the optional third. */
 static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
 {
-    dn__ndarray *a = dn__input_of_rank(im, 0, 2, 2), *b = dn__lazy_input(im, 1), *product;
+    dn__ndarray *a = dn__input_of_rank(im, 0, 2, 2), *b = dn__undequantized_input(im, 1), *product;
     int transposes_b = dn__int_attribute(im, "transB", 0);
     a = dn__int_attribute(im, "transA", 0) ? dn__swap_last_axes(im, a) : a;
     if (b->shape.rank != 2)
@@ -23190,7 +23304,7 @@ static dn__ndarray *dn__import_gemm(dn__importer *im, const char *formula)
 }
 
 /* An operand of Attention as [item][head][token][channel]. One with three axes has its heads side by side. */
-static dn__ndarray *dn__with_heads(dn__importer *im, int index, const char *attribute)
+static dn__ndarray *dn__split_heads(dn__importer *im, int index, const char *attribute)
 {
     dn__ndarray *x = dn__input_of_rank(im, index, 3, 4);
     int heads = dn__max(dn__int_attribute(im, attribute, 1), 1);
@@ -23204,8 +23318,8 @@ static dn__ndarray *dn__with_heads(dn__importer *im, int index, const char *attr
  * In the formulas, x is the scores and y the mask. */
 static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
 {
-    dn__ndarray *queries = dn__with_heads(im, 0, "q_num_heads"), *keys = dn__with_heads(im, 1, "kv_num_heads");
-    float scale = dn__float_attribute(im, "scale", 1 / sqrtf((float)dn__from_end(queries, 1)));
+    dn__ndarray *queries = dn__split_heads(im, 0, "q_num_heads"), *keys = dn__split_heads(im, 1, "kv_num_heads");
+    float scale = dn__float_attribute(im, "scale", 1 / sqrtf((float)dn__length_from_end(queries, 1)));
     if (dn__has_input(im, 4) || dn__has_input(im, 6) || dn__int_attribute(im, "is_causal", 0) ||
         dn__float_attribute(im, "softcap", 0) != 0)
         return dn__unsupported(im, "causal attention, or one with a cache or a softcap");
@@ -23217,11 +23331,11 @@ static dn__ndarray *dn__import_attention(dn__importer *im, const char *formula)
     y = dn__softmax_along(im, y, dn__max(y->shape.rank - 1, 0));
     if (mask && mask->type == DN__ONNX_BOOL) /* a query whose keys are all masked gives zeros */
         y = dn__formula(im, "y x 0 where", 0, y, mask, NULL);
-    y = dn__matmul(im, y, dn__with_heads(im, 2, "kv_num_heads"));
+    y = dn__matmul(im, y, dn__split_heads(im, 2, "kv_num_heads"));
     if (dn__input(im, 0)->shape.rank == 4)
         return y;
     y = dn__move_axis(im, y, 1, 2);
-    return dn__reshape(im, y, dn__dims_of(3, y->shape.at[0], y->shape.at[1], dn__span(y, 2, 4)));
+    return dn__reshape(im, y, dn__dims_of(3, y->shape.at[0], y->shape.at[1], dn__axes_product(y, 2, 4)));
 }
 
 /* The letters of the axes of Einsum's two operands and its result. An ellipsis becomes digits, which count its axes
@@ -23230,15 +23344,16 @@ static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
 {
     const dn__onnx_attribute *attribute = dn__attribute(im, "equation");
     const char *text = attribute && attribute->text ? attribute->text : "";
-    for (int term = 0, most_hidden = 0; term < 3; term++) {
+    for (int term = 0, max_ellipsis_axes = 0; term < 3; term++) {
         size_t length = strcspn(text, term == 0 ? "," : term == 1 ? "-" : "");
         int named = 0, count = 0;
         for (size_t i = 0; i < length; i++)
             named += text[i] > '@'; /* a letter */
-        int hidden = term < 2 ? dn__input(im, term)->shape.rank - named : most_hidden;
-        most_hidden = dn__max(most_hidden, hidden);
+        int ellipsis_axes = term < 2 ? dn__input(im, term)->shape.rank - named : max_ellipsis_axes;
+        max_ellipsis_axes = dn__max(max_ellipsis_axes, ellipsis_axes);
         for (size_t i = 0; i < length; i++) {
-            for (int digit = text[i] == '.' && (!i || text[i - 1] != '.') ? hidden : 0; digit > 0 && count < DN__NDIM;)
+            for (int digit = text[i] == '.' && (!i || text[i - 1] != '.') ? ellipsis_axes : 0;
+                 digit > 0 && count < DN__NDIM;)
                 letters[term][count++] = (char)('0' + --digit);
             if (text[i] > '@' && (count >= DN__NDIM || strchr(letters[term], text[i])))
                 return 0;
@@ -23289,7 +23404,7 @@ static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
             return dn__unsupported(im, "an equation that sums over a letter of one operand alone");
         operands[i] = dn__rearrange(im, dn__input(im, i), axes, length);
         dn__dims dims = operands[i]->shape;
-        dims.at[batch + 1] = dn__span(operands[i], batch + 1, length);
+        dims.at[batch + 1] = dn__axes_product(operands[i], batch + 1, length);
         dims.rank = batch + 2;
         operands[i] = dn__reshape(im, operands[i], dims);
     }
@@ -23482,7 +23597,7 @@ typedef struct dn__graph_import {
     dn__value **host_inputs;
     dn__ndarray deferred; /* stands for every output of a deferred node */
     dn_net *net;          /* when they are computed: the network that has run; or else NULL */
-    int item;             /* of its batch */
+    int image_index;      /* of its batch */
 } dn__graph_import;
 
 /* A value that holds an array's elements in row-major order, for dn_net_read. It adds a copy to the graph unless the
@@ -23534,11 +23649,11 @@ static void dn__prepare_for_host(dn__importer *im, const dn__onnx_node *node)
         dn__unsupported(im, what);
     }
     for (int i = 0; i < node->attribute_count && !im->b->status; i++) {
-        const dn__onnx_graph *branch = node->attributes[i].branch;
+        const dn__onnx_graph *branch = node->attributes[i].subgraph;
         if (node->attributes[i].tensor)
-            dn__storage_values(im, dn__stored_array(im, node->attributes[i].tensor));
+            dn__storage_values(im, dn__array_from_file(im, node->attributes[i].tensor));
         for (int j = 0; branch && j < branch->tensor_count; j++)
-            dn__storage_values(im, dn__stored_array(im, &branch->tensors[j]));
+            dn__storage_values(im, dn__array_from_file(im, &branch->tensors[j]));
         for (int j = 0; branch && j < branch->node_count; j++)
             dn__prepare_for_host(im, &branch->nodes[j]);
     }
@@ -23551,7 +23666,7 @@ static void dn__defer_node(dn__graph_import *g)
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
     dn__prepare_for_host(im, node);
-    dn__value *values = g->host_inputs[node->index] = DN__LASTING(im, dn__value, node->input_count);
+    dn__value *values = g->host_inputs[node->index] = DN__NEW_IN_GRAPH(im, dn__value, node->input_count);
     for (int i = 0; i < node->input_count && !im->b->status; i++) {
         dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if it is left out, or is a branch's own */
         if (!a || a == &g->deferred)
@@ -23561,9 +23676,9 @@ static void dn__defer_node(dn__graph_import *g)
             dn__storage_values(im, a);
             continue;
         }
-        if (!a->for_host)
-            a->for_host = dn__readable_value(im, a);
-        values[i] = a->for_host;
+        if (!a->copy_for_host)
+            a->copy_for_host = dn__readable_value(im, a);
+        values[i] = a->copy_for_host;
         if (values[i])
             im->b->graph->values[values[i]].kept = 1;
     }
@@ -23578,7 +23693,7 @@ static void dn__define_tensors(dn__importer *im, const dn__onnx_graph *graph)
 {
     for (int i = 0; i < graph->tensor_count; i++)
         if (graph->tensors[i].name)
-            im->arrays[graph->tensors[i].name] = dn__stored_array(im, &graph->tensors[i]);
+            im->arrays[graph->tensors[i].name] = dn__array_from_file(im, &graph->tensors[i]);
 }
 
 /* An If whose condition is a constant is the branch that it takes. */
@@ -23588,7 +23703,7 @@ static void dn__import_if(dn__graph_import *g)
     const dn__onnx_node *node = im->node;
     const dn__onnx_attribute *attribute =
         dn__attribute(im, dn__element(im, dn__input(im, 0), 0) != 0 ? "then_branch" : "else_branch");
-    const dn__onnx_graph *branch = attribute ? attribute->branch : NULL;
+    const dn__onnx_graph *branch = attribute ? attribute->subgraph : NULL;
     if (!branch || branch->output_count != node->output_count) {
         dn__build_error(im->b, "it lacks a branch with its %d outputs", node->output_count);
         return;
@@ -23629,11 +23744,11 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
     const dn__value *values = g->host_inputs[node->index];
-    dn__ndarray **planned = DN__TEMPORARY(im, dn__ndarray *, node->input_count);
+    dn__ndarray **original_inputs = DN__NEW_TEMPORARY(im, dn__ndarray *, node->input_count);
     int replaced = 0;
     for (; replaced < node->input_count && !im->b->status; replaced++) {
         int name = node->inputs[replaced];
-        const dn__ndarray *a = planned[replaced] = im->arrays[name];
+        const dn__ndarray *a = original_inputs[replaced] = im->arrays[name];
         if (!values[replaced])
             continue;
         if (!a || dn__count(a) != dn__size(&g->net->graph.values[values[replaced]].tensor)) {
@@ -23642,12 +23757,12 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
         }
         im->arrays[name] = dn__new_constant(im, a->shape, a->type);
         if (!im->b->status)
-            im->b->status = dn__read_value(g->net, values[replaced], g->item, /* count */ 1,
+            im->b->status = dn__read_value(g->net, values[replaced], g->image_index, /* count */ 1,
                                            im->arrays[name]->storage->values, im->b->error);
     }
     dn__apply_node(g, op);
     while (replaced--)
-        im->arrays[node->inputs[replaced]] = planned[replaced];
+        im->arrays[node->inputs[replaced]] = original_inputs[replaced];
 }
 
 /* Imports one node. One whose shape depends on the data is left out of the plan, and computed on the host when its
@@ -23662,7 +23777,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
     /* The inputs of an If are its condition, and then the names that its branches may read. */
     const int operands = op ? node->input_count : dn__min(node->input_count, 1);
     for (int i = 0; i < operands; i++)
-        depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->depends_on_size && op;
+        depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->varies_with_input_size && op;
     if (im->b->status)
         return;
     if (g->net && g->host_inputs[node->index])
@@ -23676,7 +23791,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
         if (y && dn__is_within_limits(im, &y->shape) && y->shape.rank > DN_MAX_RANK)
             dn__refuse_rank(im);
         if (y && dn__is_constant(y))
-            y->depends_on_size |= depends_on_size;
+            y->varies_with_input_size |= depends_on_size;
     }
 }
 
@@ -23739,7 +23854,7 @@ static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int
     if (b->status)
         return &im->nothing;
     b->graph->values[DN__INPUT].interleaved = is_interleaved;
-    dn__ndarray *image = dn__with_type(im, dn__insert_axis(im, dn__map_array(im, dn__read_input(b)), 0), type);
+    dn__ndarray *image = dn__with_type(im, dn__insert_axis(im, dn__array_from_map(im, dn__read_input(b)), 0), type);
     return dn__repeat_axis(im, is_interleaved ? dn__rearrange(im, image, channels_last, 4) : image, 0, im->batch);
 }
 
@@ -23772,11 +23887,11 @@ static void dn__define_inputs(dn__importer *im, int width, int height, int per_i
         dn__dims dims = i == image ? image_dims : dn__input_dims(im, port, width, height);
         dn__value value = DN__INPUT;
         if (i != image) {
-            int items = dims.rank && dims.at[0] == im->batch ? im->batch : 1;
-            dims.at[0] /= items;
+            int images = dims.rank && dims.at[0] == im->batch ? im->batch : 1;
+            dims.at[0] /= images;
             dn__ndarray *a = dn__new_flat(im, dims, port->type);
             value = a->storage->value;
-            im->arrays[port->name] = items > 1 ? dn__repeat_axis(im, a, 0, items) : a;
+            im->arrays[port->name] = images > 1 ? dn__repeat_axis(im, a, 0, images) : a;
         }
         graph->values[value].planar = value != DN__NO_VALUE;
         dn__describe_port(
@@ -23790,9 +23905,9 @@ static void dn__define_inputs(dn__importer *im, int width, int height, int per_i
 static void dn__layer_shape_of(dn_shape *shape, const dn__ndarray *a)
 {
     int rank = a ? a->shape.rank : 0, has_sides = rank > 2;
-    shape->width = has_sides ? dn__from_end(a, 1) : 1;
-    shape->height = has_sides ? dn__from_end(a, 2) : 1;
-    shape->channels = a && a->storage ? dn__span(a, 0, rank - 2 * has_sides) : 0;
+    shape->width = has_sides ? dn__length_from_end(a, 1) : 1;
+    shape->height = has_sides ? dn__length_from_end(a, 2) : 1;
+    shape->channels = a && a->storage ? dn__axes_product(a, 0, rank - 2 * has_sides) : 0;
 }
 
 /* The first image's part of an array, if the file fixes a batch of several and that divides the array's first axis.
@@ -23870,7 +23985,7 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     dn__importer *im = &g->im;
     memset(g, 0, sizeof *g);
     im->b = b;
-    im->model = (const dn__onnx_model *)b->description->content;
+    im->model = (const dn__onnx_model *)b->parsed_model->content;
     im->arena = dn__arena_on(b->arena->hooks);
     /* Limits the operations of constant folding. A build without options gets fewer, as those that try sizes for an
      * error message are many. */
@@ -23892,27 +24007,27 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
     dn__importer *im = &g->im;
     dn__builder *b = im->b;
     const dn__onnx_model *model = im->model;
-    const dn__onnx_graph *file = &model->graph;
-    if (!dn__begin_graph(b, file->node_count + file->output_count + 1))
+    const dn__onnx_graph *onnx_graph = &model->graph;
+    if (!dn__begin_graph(b, onnx_graph->node_count + onnx_graph->output_count + 1))
         return;
     if (!g->net) {
-        g->host_inputs = DN__LASTING(im, dn__value *, model->node_count);
-        b->graph->host_part = (const void *)g->host_inputs;
+        g->host_inputs = DN__NEW_IN_GRAPH(im, dn__value *, model->node_count);
+        b->graph->deferred_nodes = (const void *)g->host_inputs;
     }
-    im->arrays = DN__TEMPORARY(im, dn__ndarray *, model->name_count);
+    im->arrays = DN__NEW_TEMPORARY(im, dn__ndarray *, model->name_count);
     if (!im->arrays)
         return;
-    dn__define_tensors(im, file);
+    dn__define_tensors(im, onnx_graph);
     dn__define_inputs(im, width, height, per_image);
-    for (int i = 0; i < file->node_count && !b->status; i++) {
-        const dn__onnx_node *node = &file->nodes[i];
+    for (int i = 0; i < onnx_graph->node_count && !b->status; i++) {
+        const dn__onnx_node *node = &onnx_graph->nodes[i];
         dn_layer *layer = dn__begin_layer(b, i, node->type, model->names[node->outputs[0]]);
         dn__layer_shape_of(&layer->input, node->input_count ? im->arrays[node->inputs[0]] : NULL);
         dn__import_node(g, node);
         dn__end_layer(g, im->arrays[node->outputs[0]], dn__options_keep(b->options, i));
     }
-    for (int i = 0; i < file->output_count && !b->status; i++)
-        dn__declare_output(g, &file->outputs[i], file->node_count + i);
+    for (int i = 0; i < onnx_graph->output_count && !b->status; i++)
+        dn__declare_output(g, &onnx_graph->outputs[i], onnx_graph->node_count + i);
     dn__begin_layer(b, b->graph->layer_count - 1, "decoder", "decoder");
 }
 
@@ -23923,7 +24038,7 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
  * tensors in place through strided views, so detection runs only the nodes before them. A head turns a grid of cells
  * into detections. A cell is a pixel of a feature map, or one box of a list, which is read as a grid of one row. A
  * field is one kind of a cell's values: box, objectness, class scores, label, or extras such as keypoints. The graph's
- * recipe holds the settings of preprocessing and NMS. Uses: ONNX graph, Layer table. */
+ * `processing` holds the settings of preprocessing and NMS. Uses: ONNX graph, Layer table. */
 
 /* -- Settings -- */
 
@@ -23935,7 +24050,7 @@ static const dn__entry *dn__entry_in(const dn__cfg *cfg, const char *key)
 
 /* The [onnx] section that decides a key: that of the user's cfg if it sets the key or is the only one, and else that of
  * the cfg from the model's metadata. */
-static const dn__section *dn__section_for(const dn__onnx_model *model, const char *key)
+static const dn__section *dn__section_for_key(const dn__onnx_model *model, const char *key)
 {
     return (model->metadata_cfg && !dn__entry_in(model->user_cfg, key) ? model->metadata_cfg : model->user_cfg)
         ->sections;
@@ -23947,46 +24062,46 @@ static int dn__is_set(const dn__onnx_model *model, const char *key)
 }
 
 /* A key's value in a section, or its default. */
-static const char *dn__value_in(const dn__section *section, const char *key)
+static const char *dn__key_value_in(const dn__section *section, const char *key)
 {
     const dn__entry *entry = dn__find_entry(section, key);
-    return entry ? entry->value : dn__find_key(section, key)->fallback;
+    return entry ? entry->value : dn__find_key(section, key)->default_text;
 }
 
 static float dn__number_in(const dn__section *section, const char *key)
 {
     double number;
-    return dn__parse_number(dn__value_in(section, key), &number) ? (float)number : 0;
+    return dn__parse_number(dn__key_value_in(section, key), &number) ? (float)number : 0;
 }
 
 /* For a key that takes one of several words: the index of its word among them, or 0 if it is not set. */
 static int dn__choice_in(const dn__section *section, const char *key)
 {
     const dn__entry *entry = dn__find_entry(section, key);
-    return entry ? dn__word_index(entry->value, dn__find_key(section, key)->fallback) : 0;
+    return entry ? dn__word_index(entry->value, dn__find_key(section, key)->default_text) : 0;
 }
 
 /* The functions dn__setting* read an [onnx] key from the user's cfg, or else from the metadata's, or else give its
  * default. The model must have one of those cfgs. */
 static float dn__setting(const dn__onnx_model *model, const char *key)
 {
-    return dn__number_in(dn__section_for(model, key), key);
+    return dn__number_in(dn__section_for_key(model, key), key);
 }
 
 static int dn__setting_choice(const dn__onnx_model *model, const char *key)
 {
-    return dn__choice_in(dn__section_for(model, key), key);
+    return dn__choice_in(dn__section_for_key(model, key), key);
 }
 
 static int dn__setting_is(const dn__onnx_model *model, const char *key, const char *word)
 {
     return dn__setting_choice(model, key) ==
-           dn__word_index(word, dn__find_key(dn__section_for(model, key), key)->fallback);
+           dn__word_index(word, dn__find_key(dn__section_for_key(model, key), key)->default_text);
 }
 
 static int dn__setting_list(const dn__onnx_model *model, const char *key, double *numbers, int room)
 {
-    return dn__parse_list(dn__value_in(dn__section_for(model, key), key), numbers, room);
+    return dn__parse_list(dn__key_value_in(dn__section_for_key(model, key), key), numbers, room);
 }
 
 /* -- Tensors as fields of heads -- */
@@ -24035,14 +24150,14 @@ static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *sectio
 /* A tensor as a matrix of [value][cell], where a cell is the place of one predicted box. A feature map's pixels are its
  * cells, and [n] or [1, n] has one value for each. Any other is [cell][value], or with `cells_last`,
  * [value][cell]. */
-static dn__ndarray *dn__as_value_cell_matrix(dn__importer *im, dn__ndarray *a, int last)
+static dn__ndarray *dn__as_value_cell_matrix(dn__importer *im, dn__ndarray *a, int cells_last)
 {
     if (a->shape.rank == 4 && a->shape.at[0] == 1)
         return dn__as_matrix(im, a, 2);
     if (a->shape.rank == 1 || (a->shape.rank == 2 && a->shape.at[0] == 1))
         return dn__reshape(im, a, dn__dims_of(2, 1, dn__count(a)));
-    a = dn__reshape(im, a, dn__dims_of(2, dn__count(a) / dn__from_end(a, 1), dn__from_end(a, 1)));
-    return last ? a : dn__swap_last_axes(im, a);
+    a = dn__reshape(im, a, dn__dims_of(2, dn__count(a) / dn__length_from_end(a, 1), dn__length_from_end(a, 1)));
+    return cells_last ? a : dn__swap_last_axes(im, a);
 }
 
 /* Values [first, first + count) of each cell in a matrix of [value][cell]; NULL for none. */
@@ -24079,7 +24194,7 @@ static int dn__split_into_fields(dn__importer *im, dn__head_spec *spec, dn__ndar
     spec->fields[DN__BOXES] = dn__values_of_cells(im, matrix, 0, boxes);
     spec->fields[DN__OBJECTNESS] = dn__values_of_cells(im, matrix, boxes, objectness);
     spec->fields[DN__SCORES] = dn__values_of_cells(im, matrix, boxes + objectness, scores);
-    spec->fields[DN__LABELS] = dn__values_of_cells(im, matrix, boxes + objectness + scores, labels);
+    spec->fields[DN__CLASS_INDEX] = dn__values_of_cells(im, matrix, boxes + objectness + scores, labels);
     spec->fields[DN__EXTRAS] = dn__values_of_cells(im, matrix, boxes + objectness + scores + labels, extras);
     return 1;
 }
@@ -24091,8 +24206,8 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_spec *spec
                                      float unit)
 {
     dn__builder *b = im->b;
-    dn__grid_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {DN__NO_VALUE}};
-    dn__grid grid;
+    dn__head_source source = {b->layer, DN__NO_VALUE, DN__NO_VALUE, {DN__NO_VALUE}};
+    dn__head_grid grid;
     memset(&grid, 0, sizeof grid);
     for (int field = 0; field < DN__FIELDS && !b->status; field++) {
         if (!spec->fields[field])
@@ -24108,15 +24223,15 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_spec *spec
     grid.rows = rows;
     grid.columns = columns;
     grid.head.kind = DN__HEAD_ANCHOR_FREE;
-    grid.head.classes = spec->fields[DN__LABELS] ? spec->classes : grid.fields[DN__SCORES].length;
+    grid.head.classes = spec->fields[DN__CLASS_INDEX] ? spec->classes : grid.fields[DN__SCORES].length;
     grid.head.boxes_per_cell = 1;
     grid.head.anchor_free = spec->encoding;
-    grid.head.anchor_free.oriented = b->graph->recipe.task == DN_TASK_OBB;
-    grid.head.anchor_free.unit[0] = unit ? unit / (float)dn__shape(b, DN__INPUT).w : 1;
-    grid.head.anchor_free.unit[1] = unit ? unit / (float)dn__shape(b, DN__INPUT).h : 1;
+    grid.head.anchor_free.oriented = b->graph->processing.task == DN_TASK_OBB;
+    grid.head.anchor_free.coordinate_scale[0] = unit ? unit / (float)dn__shape(b, DN__INPUT).w : 1;
+    grid.head.anchor_free.coordinate_scale[1] = unit ? unit / (float)dn__shape(b, DN__INPUT).h : 1;
     if (grid.head.classes < 1 || grid.head.classes > DN__MAX_NUMBER)
         dn__build_error(b, "it needs the number of classes, from 1 to %d; set classes, or names", DN__MAX_NUMBER);
-    if (b->graph->grid_count && b->graph->grids->head.classes != grid.head.classes)
+    if (b->graph->head_count && b->graph->head_grids->head.classes != grid.head.classes)
         dn__refuse_outputs(im, "the same classes at every level");
     dn__add_grid(b, &grid, source);
 }
@@ -24167,25 +24282,25 @@ static int dn__declared_classes(const dn__onnx_model *model)
  * also records the number of keypoints, or the output with the masks' prototypes. */
 static int dn__extra_values(dn__importer *im)
 {
-    dn__recipe *recipe = &im->b->graph->recipe;
+    dn__processing *processing = &im->b->graph->processing;
     double shape[2] = {0, 0};
-    if (recipe->task == DN_TASK_POSE) {
+    if (processing->task == DN_TASK_POSE) {
         if (dn__setting_list(im->model, "keypoints", shape, 2) != 2 || shape[0] < 1 || shape[0] > 4096 ||
             (shape[1] != 2 && shape[1] != 3))
             return dn__build_error(im->b, "keypoints must be their number, up to 4096, and then 2 or 3");
-        recipe->keypoints = (int)shape[0];
-        return recipe->keypoints * (int)shape[1];
+        processing->keypoints = (int)shape[0];
+        return processing->keypoints * (int)shape[1];
     }
-    for (int i = im->model->graph.output_count - 1; i > 0 && recipe->task == DN_TASK_SEGMENT; i--) {
+    for (int i = im->model->graph.output_count - 1; i > 0 && processing->task == DN_TASK_SEGMENT; i--) {
         dn__ndarray *prototypes = dn__output_tensor(im, i);
         if (prototypes && prototypes->shape.rank == 4) {
-            recipe->prototypes = dn__nchw_as_map(im, prototypes)->storage->value;
-            return dn__shape(im->b, recipe->prototypes).c;
+            processing->prototypes = dn__nchw_as_map(im, prototypes)->storage->value;
+            return dn__shape(im->b, processing->prototypes).c;
         }
     }
-    if (recipe->task == DN_TASK_SEGMENT)
+    if (processing->task == DN_TASK_SEGMENT)
         dn__refuse_outputs(im, "the masks' prototypes, as [1, masks, rows, columns], after the boxes");
-    return recipe->task == DN_TASK_OBB;
+    return processing->task == DN_TASK_OBB;
 }
 
 /* -- Boxes that the model has decoded -- */
@@ -24236,7 +24351,7 @@ static void dn__decode_table(dn__importer *im)
 /* The tensor that one of the keys boxes, scores and labels names, or NULL if that key is not set. */
 static dn__ndarray *dn__setting_tensor(dn__importer *im, const char *key)
 {
-    return dn__named_tensor(im, dn__section_for(im->model, key), key);
+    return dn__named_tensor(im, dn__section_for_key(im->model, key), key);
 }
 
 /* The first of the graph's nodes of a type, after `skipped` others of that type; or NULL. */
@@ -24256,12 +24371,12 @@ static float dn__scalar_input(dn__importer *im, const dn__onnx_node *node, int i
 }
 
 /* The model's output number `index`, or NULL if one of the cfg's keys boxes, scores and labels names it. */
-static dn__ndarray *dn__unclaimed_output(dn__importer *im, int index)
+static dn__ndarray *dn__output_unless_named(dn__importer *im, int index)
 {
     static const char *const keys[] = {"boxes", "scores", "labels"};
     const dn__onnx_model *model = im->model;
     for (int i = 0; i < DN__COUNT(keys); i++)
-        if (!strcmp(dn__value_in(dn__section_for(model, keys[i]), keys[i]),
+        if (!strcmp(dn__key_value_in(dn__section_for_key(model, keys[i]), keys[i]),
                     model->names[model->graph.outputs[index].name]))
             return NULL;
     return dn__output_tensor(im, index);
@@ -24279,19 +24394,19 @@ static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarr
         *boxes = dn__head_tensor(im, nms->inputs[0]);
         *scores = dn__head_tensor(im, nms->inputs[1]);
         if (!dn__is_set(model, "overlap"))
-            im->b->graph->recipe.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, /* otherwise */ 0));
+            im->b->graph->processing.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, /* otherwise */ 0));
         return 1;
     }
-    int found = -1, has_named_scores = *scores != NULL;
+    int boxes_output = -1, has_named_scores = *scores != NULL;
     for (int by_name = 1; by_name >= 0; by_name--) /* an output with "box" in its name is preferred */
         for (int i = 0; i < model->graph.output_count && !*boxes; i++) {
-            dn__ndarray *a = dn__unclaimed_output(im, found = i);
-            if (a && a->shape.rank > 1 && dn__from_end(a, 1) == 4 &&
+            dn__ndarray *a = dn__output_unless_named(im, boxes_output = i);
+            if (a && a->shape.rank > 1 && dn__length_from_end(a, 1) == 4 &&
                 (!by_name || strstr(model->names[model->graph.outputs[i].name], "box")))
                 *boxes = a;
         }
     for (int i = 0; i < model->graph.output_count && !has_named_scores; i++) {
-        dn__ndarray *a = i == found ? NULL : dn__unclaimed_output(im, i);
+        dn__ndarray *a = i == boxes_output ? NULL : dn__output_unless_named(im, i);
         dn__ndarray **role =
             a && (!dn__is_float_type(a->type) || strstr(model->names[model->graph.outputs[i].name], "label")) ? labels
                                                                                                               : scores;
@@ -24311,27 +24426,28 @@ static void dn__decode_boxes(dn__importer *im)
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CORNERS);
     dn__ndarray *boxes = dn__setting_tensor(im, "boxes");
     dn__ndarray *scores = dn__setting_tensor(im, "scores");
-    dn__ndarray *labels = dn__setting_tensor(im, "labels"), *only = dn__output_tensor(im, 0);
-    if (!boxes && only && model->graph.output_count == 1 &&
-        dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, only, /* cells last */ 0), /* objectness */ 0,
+    dn__ndarray *labels = dn__setting_tensor(im, "labels"), *first_output = dn__output_tensor(im, 0);
+    if (!boxes && first_output && model->graph.output_count == 1 &&
+        dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, first_output, /* cells last */ 0),
+                              /* objectness */ 0,
                               /* labels */ 0, /* extras */ 0, /* classes */ 0)) {
         dn__add_box_list_head(im, &spec);
         return;
     }
     const int is_from_nms = dn__find_box_tensors(im, &boxes, &scores, &labels);
-    int cells = boxes && dn__from_end(boxes, 1) == 4 ? dn__count(boxes) / 4 : 0;
+    int cells = boxes && dn__length_from_end(boxes, 1) == 4 ? dn__count(boxes) / 4 : 0;
     if (!cells || !scores || dn__count(scores) % cells ||
         (labels && (dn__count(labels) != cells || dn__count(scores) != cells)) ||
-        (dn__from_end(scores, 1) != cells && dn__count(scores) / dn__from_end(scores, 1) != cells)) {
+        (dn__length_from_end(scores, 1) != cells && dn__count(scores) / dn__length_from_end(scores, 1) != cells)) {
         dn__refuse_outputs(
             im, "boxes as [1, boxes, 4] and scores as [1, boxes, classes], or with labels, both as [1, boxes]");
         return;
     }
-    int classes = dn__count(scores) / cells, has_cells_last = is_from_nms || dn__from_end(scores, 1) != classes;
+    int classes = dn__count(scores) / cells, has_cells_last = is_from_nms || dn__length_from_end(scores, 1) != classes;
     scores = dn__reshape(im, scores, has_cells_last ? dn__dims_of(2, classes, cells) : dn__dims_of(2, cells, classes));
     spec.fields[DN__BOXES] = dn__swap_last_axes(im, dn__reshape(im, boxes, dn__dims_of(2, cells, 4)));
     spec.fields[DN__SCORES] = has_cells_last ? scores : dn__swap_last_axes(im, scores);
-    spec.fields[DN__LABELS] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
+    spec.fields[DN__CLASS_INDEX] = labels ? dn__reshape(im, labels, dn__dims_of(2, 1, cells)) : NULL;
     dn__add_box_list_head(im, &spec);
 }
 
@@ -24404,10 +24520,10 @@ static void dn__decode_anchor_free(dn__importer *im)
         dn__add_level_heads(im, &spec);
     else
         dn__refuse_outputs(im, "[1, 4 x bins + classes, 1, cells]");
-    for (int g = 0; g < im->b->graph->grid_count; g++) { /* its grids span the input, even if no stride divides that */
-        dn__grid *grid = &im->b->graph->grids[g];
-        grid->head.anchor_free.unit[0] = 1 / (float)grid->columns;
-        grid->head.anchor_free.unit[1] = 1 / (float)grid->rows;
+    for (int g = 0; g < im->b->graph->head_count; g++) { /* its grids span the input, even if no stride divides that */
+        dn__head_grid *grid = &im->b->graph->head_grids[g];
+        grid->head.anchor_free.coordinate_scale[0] = 1 / (float)grid->columns;
+        grid->head.anchor_free.coordinate_scale[1] = 1 / (float)grid->rows;
     }
 }
 
@@ -24420,7 +24536,7 @@ static dn__ndarray *dn__cell_positions(dn__importer *im, int rows, int columns)
         positions->storage->values[cell] = (float)(cell % columns);
         positions->storage->values[rows * columns + cell] = (float)row;
     }
-    positions->depends_on_size = 1;
+    positions->varies_with_input_size = 1;
     return positions;
 }
 
@@ -24436,10 +24552,10 @@ static void dn__decode_fastestdet(dn__importer *im)
     }
     int rows = grid->shape.at[2], columns = grid->shape.at[3];
     dn__ndarray *values = dn__as_value_cell_matrix(im, grid, /* cells last */ 0),
-                *sides = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
-    sides->depends_on_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
+                *grid_size = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
+    grid_size->varies_with_input_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
     dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", /* axes */ 0, dn__values_of_cells(im, values, 1, 2),
-                                         dn__cell_positions(im, rows, columns), sides),
+                                         dn__cell_positions(im, rows, columns), grid_size),
                              dn__apply_activation(im, dn__values_of_cells(im, values, 3, 2), DN__LOGISTIC)};
     spec.fields[DN__BOXES] = im->b->status ? &im->nothing : dn__concatenate(im, parts, 2, 0);
     spec.fields[DN__OBJECTNESS] = dn__apply_scalar(im, DN__FN_POWER, dn__values_of_cells(im, values, 0, 1), .6f);
@@ -24457,14 +24573,14 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
     dn__builder *b = im->b;
     dn__ndarray *raw =
         dn__find_entry(section, "output") ? dn__named_tensor(im, section, "output") : dn__output_tensor(im, index);
-    dn__grid grid;
+    dn__head_grid grid;
     dn__head *head = &grid.head;
     memset(&grid, 0, sizeof grid);
     head->kind = kinds[dn__choice_in(section, "kind")];
     head->classes = dn__declared_classes(im->model);
-    head->boxes_per_cell = dn__parse_list(dn__value_in(section, "anchors"), anchors, DN__COUNT(anchors)) / 2;
+    head->boxes_per_cell = dn__parse_list(dn__key_value_in(section, "anchors"), anchors, DN__COUNT(anchors)) / 2;
     /* Before its classes a box has 4 coordinates, in a Gaussian head their 4 sigmas, and its objectness. */
-    int fixed = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 9 : 5, boxes = head->boxes_per_cell;
+    int box_channels = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 9 : 5, boxes = head->boxes_per_cell;
     if (boxes < 1 || boxes > DN__MAX_BOXES_PER_CELL || head->classes < 1) {
         dn__build_error(b, "it needs classes or names, and the [head] on line %d needs 1 to %d anchors", section->line,
                         DN__MAX_BOXES_PER_CELL);
@@ -24480,13 +24596,14 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
         node.op.permute.classes = head->classes;
         raw = dn__insert_axis(
             im,
-            dn__map_array(im, dn__emit(b, node, dn__new_value(b, (int64_t)boxes * (5 + head->classes), side, side))),
+            dn__array_from_map(im,
+                               dn__emit(b, node, dn__new_value(b, (int64_t)boxes * (5 + head->classes), side, side))),
             0);
     }
     head->channels_per_box =
         raw && raw->shape.rank == 4 && raw->shape.at[1] % boxes == 0 ? raw->shape.at[1] / boxes : 0;
-    if (!raw || head->channels_per_box < fixed + head->classes ||
-        (head->kind != DN__HEAD_REGION && head->channels_per_box > fixed + head->classes)) {
+    if (!raw || head->channels_per_box < box_channels + head->classes ||
+        (head->kind != DN__HEAD_REGION && head->channels_per_box > box_channels + head->classes)) {
         dn__refuse_outputs(im, "[1, anchors x (5 + classes), rows, columns] for each [head]");
         return;
     }
@@ -24498,7 +24615,7 @@ static void dn__decode_anchor_head(dn__importer *im, const dn__section *section,
     for (int i = 0; i < 2 * boxes; i++)
         grid.anchors[i / 2][i % 2] =
             (float)anchors[i] / (float)(i % 2 ? dn__shape(b, DN__INPUT).h : dn__shape(b, DN__INPUT).w);
-    const dn__grid_source source = {b->layer, /* anchor_input */ dn__nchw_as_map(im, raw)->storage->value,
+    const dn__head_source source = {b->layer, /* anchor_input */ dn__nchw_as_map(im, raw)->storage->value,
                                     /* tree */ DN__NO_VALUE, /* fields */ {DN__NO_VALUE}};
     dn__add_grid(b, &grid, source);
 }
@@ -24552,7 +24669,7 @@ static char *dn__mark_ancestors(dn__importer *im, int name,
                                 int (*is_end)(const dn__importer *im, const dn__onnx_node *node))
 {
     const dn__onnx_graph *graph = &im->model->graph;
-    char *is_marked = DN__TEMPORARY(im, char, im->model->name_count);
+    char *is_marked = DN__NEW_TEMPORARY(im, char, im->model->name_count);
     if (!is_marked)
         return NULL;
     is_marked[name] = 1;
@@ -24571,7 +24688,7 @@ static int dn__flattens_map(const dn__importer *im, const dn__onnx_node *node)
 {
     const dn__ndarray *in = node->input_count ? im->arrays[node->inputs[0]] : NULL, *out = im->arrays[node->outputs[0]];
     return !strcmp(node->type, "Reshape") && in && in->storage && out && in->shape.rank == 4 && out->shape.rank == 3 &&
-           out->shape.at[1] == in->shape.at[1] && out->shape.at[2] == dn__span(in, 2, 4);
+           out->shape.at[1] == in->shape.at[1] && out->shape.at[2] == dn__axes_product(in, 2, 4);
 }
 
 /* Lists the feature maps, of `channels` or more, that are flattened and decoded into the tensor `name`. The nodes
@@ -24603,7 +24720,7 @@ static int dn__find_levels(dn__importer *im, int name, int channels, const char 
 }
 
 /* The last Concat of boxes, class scores and any extra values; or NULL. With 0 `classes`, any number will do. */
-static const dn__onnx_node *dn__find_predictions(const dn__importer *im, int classes, int extras)
+static const dn__onnx_node *dn__find_prediction_concat(const dn__importer *im, int classes, int extras)
 {
     const dn__onnx_graph *graph = &im->model->graph;
     for (const dn__onnx_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
@@ -24648,7 +24765,7 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     int levels = dn__find_levels(im, predictions->inputs[1], classes, "Sigmoid", score_maps);
     dn__ndarray *extra_values =
         extras && predictions->input_count == 3 ? dn__head_tensor(im, predictions->inputs[2]) : NULL;
-    dn__head_spec drafts[DN__MAX_LEVELS];
+    dn__head_spec specs[DN__MAX_LEVELS];
     if (!levels || levels != dn__find_levels(im, predictions->inputs[0], 4, "Add", box_maps) ||
         (extras && !extra_values))
         return 0;
@@ -24660,20 +24777,20 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
         if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
             (!shares_map && scores->shape.at[0] != classes))
             return 0;
-        drafts[level] = dn__yolov8_head_spec(box_values);
-        drafts[level].fields[DN__BOXES] = dn__values_of_cells(im, boxes, 0, box_values);
-        drafts[level].fields[DN__SCORES] = dn__values_of_cells(im, scores, shares_map ? box_values : 0, classes);
+        specs[level] = dn__yolov8_head_spec(box_values);
+        specs[level].fields[DN__BOXES] = dn__values_of_cells(im, boxes, 0, box_values);
+        specs[level].fields[DN__SCORES] = dn__values_of_cells(im, scores, shares_map ? box_values : 0, classes);
         cells += dn__min(boxes->shape.at[1], DN__MAX_VALUES / DN__MAX_LEVELS); /* so that the sum cannot overflow */
     }
     if (cells != im->arrays[predictions->outputs[0]]->shape.at[2])
         return 0;
-    for (int level = 0, first = 0; level < levels; first += dn__cell_count(&drafts[level++])) {
+    for (int level = 0, first = 0; level < levels; first += dn__cell_count(&specs[level++])) {
         const dn__ndarray *map = im->arrays[score_maps[level]];
         if (extra_values)
-            drafts[level].fields[DN__EXTRAS] =
+            specs[level].fields[DN__EXTRAS] =
                 dn__slice_axis(im, dn__as_value_cell_matrix(im, extra_values, /* cells last */ 1), /* axis */ 1, first,
-                               dn__cell_count(&drafts[level]), /* step */ 1);
-        dn__add_anchor_free_head(im, &drafts[level], /* first cell */ 0, map->shape.at[2], map->shape.at[3],
+                               dn__cell_count(&specs[level]), /* step */ 1);
+        dn__add_anchor_free_head(im, &specs[level], /* first cell */ 0, map->shape.at[2], map->shape.at[3],
                                  dn__stride_of(im, map));
     }
     return 1;
@@ -24683,12 +24800,12 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
  * the input's pixels, and any score its logistic. */
 static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, const dn__ndarray *map)
 {
-    int points = im->b->graph->recipe.keypoints, each = raw->shape.at[0] / points;
-    dn__ndarray *values = dn__reshape(im, raw, dn__dims_of(3, points, each, raw->shape.at[1]));
-    dn__ndarray *parts[2] = {dn__formula(im, "x 2 * y + z *", 0, dn__slice_axis(im, values, 1, 0, 2, 1),
-                                         dn__cell_positions(im, map->shape.at[2], map->shape.at[3]),
-                                         dn__scalar(im, dn__stride_of(im, map))),
-                             dn__apply_activation(im, dn__slice_axis(im, values, 1, 2, each - 2, 1), DN__LOGISTIC)};
+    int points = im->b->graph->processing.keypoints, per_keypoint = raw->shape.at[0] / points;
+    dn__ndarray *values = dn__reshape(im, raw, dn__dims_of(3, points, per_keypoint, raw->shape.at[1]));
+    dn__ndarray *parts[2] = {
+        dn__formula(im, "x 2 * y + z *", 0, dn__slice_axis(im, values, 1, 0, 2, 1),
+                    dn__cell_positions(im, map->shape.at[2], map->shape.at[3]), dn__scalar(im, dn__stride_of(im, map))),
+        dn__apply_activation(im, dn__slice_axis(im, values, 1, 2, per_keypoint - 2, 1), DN__LOGISTIC)};
     return im->b->status ? &im->nothing : dn__reshape(im, dn__concatenate(im, parts, 2, 1), raw->shape);
 }
 
@@ -24696,18 +24813,18 @@ static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, co
  * output of a segmenter, its masks' prototypes, is no level. Returns 0 for other outputs, and for oriented boxes. */
 static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
 {
-    const dn__recipe *recipe = &im->b->graph->recipe;
-    int levels = im->model->graph.output_count - (recipe->task == DN_TASK_SEGMENT);
+    const dn__processing *processing = &im->b->graph->processing;
+    int levels = im->model->graph.output_count - (processing->task == DN_TASK_SEGMENT);
     for (int level = 0; level < levels && !im->b->status; level++) {
         dn__ndarray *map = dn__output_tensor(im, level);
-        if (!map || map->shape.rank != 4 || map->shape.at[0] != 1 || recipe->task == DN_TASK_OBB)
+        if (!map || map->shape.rank != 4 || map->shape.at[0] != 1 || processing->task == DN_TASK_OBB)
             return 0;
         /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
         dn__head_spec spec = dn__yolov8_head_spec(classes ? map->shape.at[1] - classes - extras : 64);
         if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, 0), /* objectness */ 0, /* labels */ 0,
                                    extras, classes))
             return 0;
-        if (recipe->keypoints)
+        if (processing->keypoints)
             spec.fields[DN__EXTRAS] = dn__decoded_keypoints(im, spec.fields[DN__EXTRAS], map);
         dn__add_anchor_free_head(im, &spec, 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
     }
@@ -24725,30 +24842,31 @@ static void dn__defaults_from_postprocessing(dn__importer *im)
     const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", 0),
                         *argmax = dn__find_node(model, "ArgMax", 0);
     const dn__dims *table = &model->graph.outputs->dims;
-    dn__recipe *recipe = &im->b->graph->recipe;
+    dn__processing *processing = &im->b->graph->processing;
     if (!dn__entry_in(model->user_cfg, "max_detections") && table->rank == 3 && table->at[1] > 0)
-        recipe->defaults.max_detections = table->at[1];
+        processing->defaults.max_detections = table->at[1];
     /* An output of a fixed shape comes from a top-k, and needs no NMS. The first TopK picks the best cells. A second
      * picks among all their classes, and without it each cell has only its best class. */
     if (dn__output_tensor(im, 0)) {
         if (!dn__entry_in(model->user_cfg, "nms"))
-            recipe->defaults.nms = DN_NMS_NONE;
+            processing->defaults.nms = DN_NMS_NONE;
         if (!dn__entry_in(model->user_cfg, "best_class_only"))
-            recipe->best_class_only = !dn__find_node(model, "TopK", 1);
+            processing->best_class_only = !dn__find_node(model, "TopK", 1);
         return;
     }
     /* The first Greater has the threshold of the scores, of which at least 0.25 is taken. That of the overlaps is input
      * 3 of the NonMaxSuppression, or for oriented boxes, which have none, is in the second Greater. */
-    const dn__onnx_node *overlaps = nms ? nms : dn__find_node(model, "Greater", 1);
-    recipe->defaults.threshold =
+    const dn__onnx_node *iou_node = nms ? nms : dn__find_node(model, "Greater", 1);
+    processing->defaults.threshold =
         dn__saturate(dn__maxf(dn__scalar_input(im, dn__find_node(model, "Greater", 0), 1, 0), .25f));
     if (!dn__entry_in(model->user_cfg, "overlap"))
-        recipe->defaults.overlap = dn__saturate(dn__scalar_input(im, overlaps, nms ? 3 : 1, recipe->defaults.overlap));
-    const char *is_marked =
-        overlaps && overlaps->input_count ? dn__mark_ancestors(im, overlaps->inputs[0], dn__ends_nowhere) : NULL;
+        processing->defaults.overlap =
+            dn__saturate(dn__scalar_input(im, iou_node, nms ? 3 : 1, processing->defaults.overlap));
+    const char *is_ancestor =
+        iou_node && iou_node->input_count ? dn__mark_ancestors(im, iou_node->inputs[0], dn__ends_nowhere) : NULL;
     /* An NMS by class first shifts each box by its class, the ArgMax. If its boxes do not depend on that, it is
      * class-agnostic. */
-    recipe->defaults.agnostic = is_marked && argmax && !is_marked[argmax->outputs[0]];
+    processing->defaults.agnostic = is_ancestor && argmax && !is_ancestor[argmax->outputs[0]];
 }
 
 /* decoder=yolov8: also YOLOv5u, YOLOv9, YOLOv10, YOLO11, YOLO12 and YOLO26. It puts heads on the first of these that it
@@ -24757,7 +24875,7 @@ static void dn__defaults_from_postprocessing(dn__importer *im)
 static void dn__decode_yolov8(dn__importer *im)
 {
     int classes = dn__declared_classes(im->model), extras = dn__extra_values(im);
-    const dn__onnx_node *predictions = im->b->status ? NULL : dn__find_predictions(im, classes, extras);
+    const dn__onnx_node *predictions = im->b->status ? NULL : dn__find_prediction_concat(im, classes, extras);
     dn__ndarray *output = dn__output_tensor(im, 0);
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CENTRE);
     int is_table = !output || dn__find_node(im->model, "TopK", 0);
@@ -24767,7 +24885,7 @@ static void dn__decode_yolov8(dn__importer *im)
         return;
     if (output && is_table) {
         spec.classes = classes;
-        spec.encoding.boxes = im->b->graph->recipe.task == DN_TASK_OBB ? DN__BOX_CENTRE : DN__BOX_CORNERS;
+        spec.encoding.boxes = im->b->graph->processing.task == DN_TASK_OBB ? DN__BOX_CENTRE : DN__BOX_CORNERS;
     }
     if (output && output->shape.rank == 3) {
         int has_cells_last = !is_table && (classes ? output->shape.at[1] == 4 + classes + extras
@@ -24783,9 +24901,9 @@ static void dn__decode_yolov8(dn__importer *im)
             im, "[1, 4 + classes, cells], [1, rows, 6], or [1, 4 x bins + classes, rows, columns] for each level");
 }
 
-/* -- The recipe -- */
+/* -- Pre- and postprocessing -- */
 
-/* Reads the [onnx] keys of preprocessing into the recipe. Its scale and offset apply to pixels from 0 to 1, and give
+/* Reads the [onnx] keys of preprocessing into the graph. Its scale and offset apply to pixels from 0 to 1, and give
  * (level - mean) / std for levels from 0 to 255. The two tables follow the order of the choices of `resize` and
  * `fit`. */
 static void dn__read_input_format(dn__importer *im)
@@ -24793,7 +24911,7 @@ static void dn__read_input_format(dn__importer *im)
     static const dn__sampling samplings[] = {DN__HALF_PIXEL, DN__ANTIALIASED, DN__ALIGN_CORNERS};
     static const dn_fit fits[] = {DN_FIT_STRETCH, DN_FIT_LETTERBOX, DN_FIT_LETTERBOX, DN_FIT_CROP};
     const dn__onnx_model *model = im->model;
-    dn__recipe *recipe = &im->b->graph->recipe;
+    dn__processing *processing = &im->b->graph->processing;
     double means[3] = {0, 0, 0}, deviations[3] = {1, 1, 1};
     int mean_count = dn__setting_list(model, "mean", means, 3),
         deviation_count = dn__setting_list(model, "std", deviations, 3);
@@ -24803,27 +24921,27 @@ static void dn__read_input_format(dn__importer *im)
         double mean = means[mean_count == 3 ? c : 0], deviation = deviations[deviation_count == 3 ? c : 0];
         if (deviation < 1 || (mean > 0 && mean < 1))
             dn__build_error(im->b, "mean and std are in levels of 0 to 255, so multiply those for 0 to 1 by 255");
-        recipe->format.scale[c] = (float)(255 / fmax(deviation, 1));
-        recipe->format.offset[c] = (float)(-mean / fmax(deviation, 1));
+        processing->format.scale[c] = (float)(255 / fmax(deviation, 1));
+        processing->format.offset[c] = (float)(-mean / fmax(deviation, 1));
     }
-    recipe->format.bgr = dn__setting_is(model, "colours", "bgr");
-    recipe->format.sampling = samplings[dn__setting_choice(model, "resize")];
-    recipe->format.padding = dn__setting(model, "pad") / 255;
-    recipe->defaults.fit = fits[dn__setting_choice(model, "fit")];
-    recipe->top_left = dn__setting_is(model, "fit", "top_left");
-    recipe->crop_fraction = dn__setting(model, "crop_fraction");
-    if (recipe->crop_fraction < .1f || recipe->crop_fraction > 1 || recipe->format.padding < 0 ||
-        recipe->format.padding > 1)
+    processing->format.bgr = dn__setting_is(model, "colours", "bgr");
+    processing->format.sampling = samplings[dn__setting_choice(model, "resize")];
+    processing->format.padding = dn__setting(model, "pad") / 255;
+    processing->defaults.fit = fits[dn__setting_choice(model, "fit")];
+    processing->top_left = dn__setting_is(model, "fit", "top_left");
+    processing->crop_fraction = dn__setting(model, "crop_fraction");
+    if (processing->crop_fraction < .1f || processing->crop_fraction > 1 || processing->format.padding < 0 ||
+        processing->format.padding > 1)
         dn__build_error(im->b, "crop_fraction must be from 0.1 to 1, and pad from 0 to 255");
-    const char *advice = dn__parse_sample_range(dn__value_in(dn__section_for(model, "sample_range"), "sample_range"),
-                                                recipe->sample_range);
+    const char *advice = dn__parse_sample_range(
+        dn__key_value_in(dn__section_for_key(model, "sample_range"), "sample_range"), processing->sample_range);
     if (advice)
         dn__build_error(im->b, "sample_range: %s", advice);
 }
 
-/* Fills in the graph's recipe, its settings for preprocessing and NMS, from the model's [onnx] cfgs. Then has their
+/* Fills in the graph's settings for preprocessing and NMS from the model's [onnx] cfgs. Then has their
  * decoder add the heads, and checks the task and the number of classes. */
-static void dn__apply_recipe(dn__importer *im)
+static void dn__apply_onnx_cfg(dn__importer *im)
 {
     static void (*const decoders[])(dn__importer * im) = {
         /* as the key lists them */
@@ -24834,17 +24952,17 @@ static void dn__apply_recipe(dn__importer *im)
     static const dn_nms kinds[] = {DN_NMS_IOU, DN_NMS_GREEDY, DN_NMS_DIOU, DN_NMS_NONE};
     const dn__onnx_model *model = im->model;
     dn__graph *graph = im->b->graph;
-    dn__recipe *recipe = &graph->recipe;
+    dn__processing *processing = &graph->processing;
     dn__read_input_format(im);
-    recipe->task =
+    processing->task =
         dn__setting_is(model, "decoder", "classifier") ? DN_TASK_CLASSIFY : tasks[dn__setting_choice(model, "task")];
-    recipe->defaults.nms = kinds[dn__setting_choice(model, "nms")];
-    recipe->defaults.overlap = dn__setting(model, "overlap");
-    recipe->defaults.max_detections = (int)dn__setting(model, "max_detections");
-    recipe->beta_nms = dn__setting(model, "beta_nms");
-    recipe->best_class_only = dn__setting(model, "best_class_only") != 0;
-    recipe->clips = dn__setting(model, "clip") != 0;
-    if (recipe->defaults.overlap < 0 || recipe->defaults.overlap > 1)
+    processing->defaults.nms = kinds[dn__setting_choice(model, "nms")];
+    processing->defaults.overlap = dn__setting(model, "overlap");
+    processing->defaults.max_detections = (int)dn__setting(model, "max_detections");
+    processing->beta_nms = dn__setting(model, "beta_nms");
+    processing->best_class_only = dn__setting(model, "best_class_only") != 0;
+    processing->clips_to_image = dn__setting(model, "clip") != 0;
+    if (processing->defaults.overlap < 0 || processing->defaults.overlap > 1)
         dn__build_error(im->b, "overlap must be from 0 to 1");
     if (graph->values[DN__INPUT].flat)
         dn__build_error(im->b, "the model has no input of [1, channels, rows, columns] for an image");
@@ -24852,16 +24970,17 @@ static void dn__apply_recipe(dn__importer *im)
         decoders[dn__setting_choice(model, "decoder")](im);
     if (im->b->status)
         return;
-    int classes =
-        graph->grid_count ? graph->grids->head.classes : dn__size(&graph->values[graph->outputs[im->b->layer]].tensor);
-    if (recipe->task != DN_TASK_CLASSIFY && recipe->task != DN_TASK_DETECT && !graph->grids->fields[DN__EXTRAS].length)
+    int classes = graph->head_count ? graph->head_grids->head.classes
+                                    : dn__size(&graph->values[graph->outputs[im->b->layer]].tensor);
+    if (processing->task != DN_TASK_CLASSIFY && processing->task != DN_TASK_DETECT &&
+        !graph->head_grids->fields[DN__EXTRAS].length)
         dn__build_error(im->b, "it gives only boxes, so leave the task out");
     if (dn__declared_classes(model) &&
         (classes != dn__declared_classes(model) || (model->class_names.count && model->class_names.count < classes)))
         dn__build_error(im->b, "the outputs have %d classes, but the names or `classes` say %d", classes,
                         classes != dn__declared_classes(model) ? dn__declared_classes(model)
                                                                : model->class_names.count);
-    graph->decodes_outputs = graph->grid_count > 0;
+    graph->decodes_outputs = graph->head_count > 0;
 }
 
 /* == ONNX front end ===================================================================================================
@@ -24934,7 +25053,7 @@ static dn_status dn__parse_class_names(dn_names *names, const char *text, dn__ar
         if (index > room || items[index])
             return DN_OK;
         highest = index > highest ? index : highest;
-        items[index++] = dn__made_printable(word);
+        items[index++] = dn__make_printable(word);
         count++;
     }
     names->items = items;
@@ -24955,12 +25074,12 @@ static void dn__metadata_pair(const dn__onnx_model *model, const char *key, int 
  * repository and its forks have only names and a stride. */
 static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t size)
 {
-    const char *task = dn__metadata(model, "task"), *family = "fit=letterbox\ndecoder=yolov8\noverlap=.7";
+    const char *task = dn__metadata(model, "task"), *family_keys = "fit=letterbox\ndecoder=yolov8\noverlap=.7";
     const dn__onnx_graph *graph = &model->graph;
     const dn__dims *output = &graph->outputs->dims;
-    int sides[2], keypoints[2], has_masks = graph->output_count > 1 && graph->outputs[1].dims.rank == 4;
+    int input_size[2], keypoints[2], has_masks = graph->output_count > 1 && graph->outputs[1].dims.rank == 4;
     *text = 0;
-    dn__metadata_pair(model, "imgsz", sides);
+    dn__metadata_pair(model, "imgsz", input_size);
     dn__metadata_pair(model, "kpt_shape", keypoints);
     if (!model->class_names.count || !dn__metadata(model, "stride") ||
         (task ? dn__word_index(task, "detect|segment|pose|obb|classify") < 0 : output->rank != 3))
@@ -24969,19 +25088,20 @@ static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t 
         int has_cells_last = output->at[2] <= 0 || (output->at[1] > 0 && output->at[1] < output->at[2] &&
                                                     output->at[1] <= 4 + 32 + model->class_names.count);
         task = has_masks ? "segment" : "detect";
-        family = has_cells_last ? "fit=letterbox\ndecoder=yolov8" : "fit=letterbox\ndecoder=yolov5";
+        family_keys = has_cells_last ? "fit=letterbox\ndecoder=yolov8" : "fit=letterbox\ndecoder=yolov5";
     } else if (dn__same_word(task, "classify")) {
         task = "detect"; /* the key has no word for this task, which its decoder implies */
-        family = "fit=crop\nresize=pillow\ndecoder=classifier";
+        family_keys = "fit=crop\nresize=pillow\ndecoder=classifier";
     } else if (dn__find_node(model, "GridSample", 0)) { /* RT-DETR, which a second top-k turns into a table */
-        family = dn__find_node(model, "TopK", 1)
-                     ? "fit=stretch\ndecoder=table\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0"
-                     : "fit=stretch\ndecoder=boxes\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0";
+        family_keys = dn__find_node(model, "TopK", 1)
+                          ? "fit=stretch\ndecoder=table\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0"
+                          : "fit=stretch\ndecoder=boxes\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0";
     }
     snprintf(text, size,
              "[onnx]\n%s\ntask=%s\nkeypoints=%d,%d\nheight=%d\nwidth=%d\ncolours=rgb\nstd=255\nmax_detections="
              "300\nbest_class_only=1\nclip=1\n",
-             family, task, keypoints[0], keypoints[1], sides[0] ? sides[0] : 640, sides[1] ? sides[1] : 640);
+             family_keys, task, keypoints[0], keypoints[1], input_size[0] ? input_size[0] : 640,
+             input_size[1] ? input_size[1] : 640);
 }
 
 #define DN__CFG_METADATA "darknet.cfg" /* the key under which our own exports hold their [onnx] cfg */
@@ -24991,12 +25111,12 @@ static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t 
 static dn_status dn__read_metadata(dn__model *owner, dn__onnx_model *model, dn_error *error)
 {
     const char *names = dn__metadata(model, "names"), *text = dn__metadata(model, DN__CFG_METADATA);
-    char written[400], name[300];
+    char ultralytics_cfg[400], name[300];
     dn__cfg *cfg;
     if (names)
         DN__TRY(dn__parse_class_names(&model->class_names, names, model->arena, error));
-    dn__ultralytics_cfg(model, written, sizeof written);
-    text = text ? text : written;
+    dn__ultralytics_cfg(model, ultralytics_cfg, sizeof ultralytics_cfg);
+    text = text ? text : ultralytics_cfg;
     if (!*text)
         return DN_OK;
     snprintf(name, sizeof name, "%.256s (its metadata)", model->path);
@@ -25035,9 +25155,9 @@ static int dn__has_cfg(const dn__onnx_model *model) { return model->user_cfg || 
 
 /* The front end's `locate`: starts an error message with the file and the node or output that a layer stands for. Layer
  * -1 is the input, and the last is the decoder. */
-static void dn__locate_in_onnx(const dn__description *description, int layer, char *text, size_t size)
+static void dn__locate_in_onnx(const dn__parsed_model *parsed_model, int layer, char *text, size_t size)
 {
-    const dn__onnx_model *model = (const dn__onnx_model *)description->content;
+    const dn__onnx_model *model = (const dn__onnx_model *)parsed_model->content;
     const dn__onnx_graph *graph = &model->graph;
     if (layer < 0) {
         snprintf(text, size, "%s: the input:", model->path);
@@ -25060,7 +25180,7 @@ static void dn__locate_in_onnx(const dn__description *description, int layer, ch
 
 /* Imports a model at the size that is asked for, or else at its cfg's. A size that the file fixes cannot change.
  * With a cfg, a batch of a fixed size is one image, repeated. */
-static void dn__import_at(dn__graph_import *g, int width, int height)
+static void dn__import_at_size(dn__graph_import *g, int width, int height)
 {
     const dn__onnx_model *model = g->im.model;
     const dn__dims *dims = &model->graph.inputs[dn__image_input(&model->graph)].dims;
@@ -25077,12 +25197,12 @@ static void dn__import_at(dn__graph_import *g, int width, int height)
                 model->path, i ? "height" : "width", dims->at[last - i], given[i]);
     }
     /* An error may suggest other sizes only if the size can change, and the import got as far as the input. */
-    g->im.b->size_matters &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
+    g->im.b->suggests_other_size &= is_dynamic && g->im.b->graph->value_count > DN__INPUT;
 }
 
 /* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. It restores `blank`, the
  * preprocessing and NMS settings from before any cfg was applied. `cause` says why the decoder failed, or is NULL. */
-static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const char *cause)
+static void dn__leave_undecoded(dn__importer *im, const dn__processing *blank, const char *cause)
 {
     static const char advice[] =
         "write a cfg that starts with [onnx] and sets colours, std, fit and decoder, and pass that "
@@ -25092,13 +25212,13 @@ static void dn__leave_undecoded(dn__importer *im, const dn__recipe *blank, const
     const char *task = dn__metadata(im->model, "task");
     dn__graph *graph = im->b->graph;
     size_t size = sizeof advice + (cause ? strlen(cause) : 0) + 64;
-    char *text = DN__LASTING(im, char, size);
+    char *text = DN__NEW_IN_GRAPH(im, char, size);
     if (text)
         snprintf(text, size, "%s; %s", cause ? cause : "it does not say how to prepare images or read its outputs",
                  advice);
-    graph->recipe = *blank;
-    graph->recipe.advice = task && dn__word_index(task, "semantic|depth") >= 0 ? no_decoder : text;
-    graph->grid_count = graph->boxes = graph->decodes_outputs = 0;
+    graph->processing = *blank;
+    graph->processing.advice = task && dn__word_index(task, "semantic|depth") >= 0 ? no_decoder : text;
+    graph->head_count = graph->boxes = graph->decodes_outputs = 0;
     graph->layers[graph->layer_count - 1].is_output = 0;
 }
 
@@ -25110,19 +25230,19 @@ static void dn__build_onnx(dn__builder *b, int width, int height)
     dn_error *error = b->error, cause = {DN_OK, ""};
     dn__begin_import(&g, b);
     const dn__onnx_model *model = g.im.model;
-    dn__import_at(&g, width, height);
+    dn__import_at_size(&g, width, height);
     if (!b->status) {
-        const dn__recipe blank = b->graph->recipe;
+        const dn__processing initial_settings = b->graph->processing;
         b->error = model->user_cfg ? error : &cause;
         if (dn__has_cfg(model))
-            dn__apply_recipe(&g.im);
+            dn__apply_onnx_cfg(&g.im);
         b->error = error;
-        b->size_matters = 0; /* a decoder's error gets no advice to try another input size */
+        b->suggests_other_size = 0; /* a decoder's error gets no advice to try another input size */
         if (cause.status)
             b->status = cause.status == DN_ERROR_FORMAT ? DN_OK : dn__fail(error, cause.status, "%s", cause.message);
         if (!b->status && (cause.status || !dn__has_cfg(model)))
-            dn__leave_undecoded(&g.im, &blank, cause.status ? cause.message : NULL);
-        b->graph->recipe.names = model->class_names.count ? &model->class_names : NULL;
+            dn__leave_undecoded(&g.im, &initial_settings, cause.status ? cause.message : NULL);
+        b->graph->processing.names = model->class_names.count ? &model->class_names : NULL;
     }
     dn__release(g.im.arena.blocks);
 }
@@ -25146,16 +25266,16 @@ static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, 
 
 /* The front end's read_parameter: reads rows [first, first + count) from memory or from the file, and dequantises them
  * if they have scales. Rows past the stored ones repeat those. A parameter that the importer added, and that so has no
- * `origin` in the model, is filled with its `mean`. */
+ * `origin` in the model, is filled with its `init_mean`. */
 static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__parameter *p, int first, int count,
-                                         float *values, float *spare, dn_error *error)
+                                         float *values, float *column_buffer, dn_error *error)
 {
     const dn__parameter_origin *origin = (const dn__parameter_origin *)p->origin;
     const size_t length = (size_t)p->row_length;
     dn__reader external, *file = NULL;
     (void)weights;
     for (size_t i = 0; !origin && i < count * length; i++)
-        values[i] = p->mean;
+        values[i] = p->init_mean;
     external.file = NULL;
     dn_status status =
         origin && !origin->values ? dn__open_tensor(origin->model, origin->tensor, &external, &file, error) : DN_OK;
@@ -25165,7 +25285,7 @@ static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__p
         if (origin->values)
             memcpy(values, origin->values + start * length, rows * length * sizeof(float));
         else
-            status = dn__read_stored_rows(file, p, (size_t)start, (size_t)rows, values, spare, error);
+            status = dn__read_stored_rows(file, p, (size_t)start, (size_t)rows, values, column_buffer, error);
         for (int row = 0; origin->scales && !status && row < rows; row++)
             for (float *value = values + row * length; value < values + (row + 1) * length; value++)
                 *value = (*value - origin->zero_points[start + row]) * origin->scales[start + row];
@@ -25176,9 +25296,9 @@ static dn_status dn__read_onnx_parameter(const dn__weights *weights, const dn__p
 
 /* The front end's checksum, by which the processes of a distributed evaluation tell that they have the same model. It
  * hashes the nodes' operators and the indices of their inputs' names, but no weights or attributes. */
-static uint64_t dn__onnx_checksum(const dn__description *description, uint64_t sum)
+static uint64_t dn__onnx_checksum(const dn__parsed_model *parsed_model, uint64_t sum)
 {
-    const dn__onnx_graph *graph = &((const dn__onnx_model *)description->content)->graph;
+    const dn__onnx_graph *graph = &((const dn__onnx_model *)parsed_model->content)->graph;
     for (const dn__onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         for (const char *c = node->type; *c; c++)
             sum = sum * 31 + (unsigned char)*c;
@@ -25192,7 +25312,7 @@ static const dn__front_end dn__onnx_front_end = {dn__build_onnx, dn__locate_in_o
                                                  dn__onnx_checksum};
 
 /* Opens the model that an [onnx] cfg names, as the weights file, unless that is given. */
-static dn_status dn__open_named_model(const dn__cfg *cfg, dn__files *files, dn__arena *arena, dn_error *error)
+static dn_status dn__open_named_model(const dn__cfg *cfg, dn__model_files *files, dn__arena *arena, dn_error *error)
 {
     const dn__entry *entry = dn__entry_in(cfg, "file");
     if (files->weights.source)
@@ -25211,14 +25331,14 @@ static dn_status dn__open_named_model(const dn__cfg *cfg, dn__files *files, dn__
 
 /* Loads an ONNX model into the empty network from dn__net_begin_load. With an [onnx] cfg, the model is in the place of
  * the weights among the `files`, or is named by that cfg. Without one, it is in the place of the cfg. */
-static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *files, dn_error *error)
+static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__model_files *files, dn_error *error)
 {
     dn__model *owner = (*net)->model;
     dn__onnx_model *model = DN__NEW(&owner->arena, dn__onnx_model, 1);
     if (cfg)
         DN__TRY(dn__open_named_model(cfg, files, &owner->arena, error));
     dn__reader *file = files->weights.source = cfg ? &files->weights_file : &files->cfg;
-    const char *kind = dn__looks_like_onnx(file) ? NULL : dn__identify(file),
+    const char *kind = dn__looks_like_onnx(file) ? NULL : dn__identify_file(file),
                *name = file->memory ? "the model" : file->name;
     if (!kind && !dn__looks_like_onnx(file) && dn__looks_like_text(file))
         kind = "text";
@@ -25226,8 +25346,8 @@ static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *file
         return dn__fail(error, DN_ERROR_FORMAT, "%s: this should be an ONNX model, but it is %s", name, kind);
     if (!model || (model->path = dn__copy_text(&owner->arena, name)) == NULL)
         return dn__out_of_memory(error, sizeof *model);
-    const dn__description description = {&dn__onnx_front_end, model, model->path};
-    owner->description = description;
+    const dn__parsed_model parsed_model = {&dn__onnx_front_end, model, model->path};
+    owner->parsed_model = parsed_model;
     model->file = file;
     model->arena = &owner->arena;
     model->user_cfg = cfg;
@@ -25244,19 +25364,19 @@ static dn_status dn__load_onnx(dn_net **net, const dn__cfg *cfg, dn__files *file
 /* Computes an output whose shape depends on the data, for image `item` of the last batch, into net->output, and fills
  * in its shape. It imports the model again with that run's tensors as constants, so that constant folding computes
  * it. */
-static dn_status dn__run_host_part(dn_net *net, int output, int item, dn_array *array, dn_error *error)
+static dn_status dn__run_deferred_nodes(dn_net *net, int output, int item, dn_array *array, dn_error *error)
 {
     dn__arena arena = dn__arena_on(&net->model->hooks);
     dn__graph graph;
-    dn__builder b = dn__builder_on(&net->model->description, &graph, &arena, error);
+    dn__builder b = dn__builder_on(&net->model->parsed_model, &graph, &arena, error);
     dn__graph_import g;
     dn__port port = net->graph.output_ports[output];
     dn__begin_import(&g, &b);
     g.net = net;
-    g.item = item;
-    g.host_inputs = (dn__value **)net->graph.host_part;
+    g.image_index = item;
+    g.host_inputs = (dn__value **)net->graph.deferred_nodes;
     g.im.folding_budget += 1 << 30; /* it now also folds the nodes whose shapes depend on the data */
-    dn__import_at(&g, net->plan.options.width, net->plan.options.height);
+    dn__import_at_size(&g, net->plan.options.width, net->plan.options.height);
     dn__ndarray *y =
         b.status ? &g.im.nothing : dn__first_item(&g.im, g.im.arrays[g.im.model->graph.outputs[output].name]);
     if (!b.status)
@@ -25335,7 +25455,7 @@ typedef struct dn__exporter {
     const dn__weights *weights;
     float *buffer;                        /* for dn__read_filters */
     dn__onnx_name *names;                 /* of each of the graph's values */
-    dn__onnx_name *rounded_names;         /* of each after QuantizeLinear and DequantizeLinear; or 0 */
+    dn__onnx_name *qdq_names;             /* of each after QuantizeLinear and DequantizeLinear; or 0 */
     dn__onnx_name parts[DN__MAX_SOURCES]; /* the inputs so far of the Concat that is being collected */
     int part_count;
     dn__onnx_name last_name; /* that has been given out */
@@ -25347,7 +25467,7 @@ typedef struct dn__exporter {
 } dn__exporter;
 
 /* Writes a field of the graph or of the model. `more` bytes of it are still to come. */
-static void dn__onnx_field(dn__exporter *x, int field, const dn__proto_buffer *m, size_t more)
+static void dn__onnx_write_field(dn__exporter *x, int field, const dn__proto_buffer *m, size_t more)
 {
     dn__proto_buffer head;
     head.size = 0;
@@ -25368,7 +25488,7 @@ static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *sha
     dn__put_int(&m, 2, type);
     dn__put_name(&m, 8, ++x->last_name);
     dn__put_bytes(&m, 9, NULL, bytes);
-    dn__onnx_field(x, 5, &m, bytes);
+    dn__onnx_write_field(x, 5, &m, bytes);
     return x->last_name;
 }
 
@@ -25437,7 +25557,7 @@ static dn__onnx_name dn__onnx_write_node(dn__exporter *x, const char *type, cons
     else
         dn__put_name(&x->node, 2, ++x->last_name);
     dn__put_string(&x->node, 4, type);
-    dn__onnx_field(x, 1, &x->node, 0);
+    dn__onnx_write_field(x, 1, &x->node, 0);
     x->node.size = 0;
     return x->last_name;
 }
@@ -25623,7 +25743,7 @@ static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const 
         DN__TRY(dn__onnx_filters(x, node, op, DN__INT8_SCALES, &scales, error));
         inputs[1] = dn__onnx_dequantize_filters(x, inputs[1], scales, op->dst.c);
         dn__put_name(&x->node, 1, inputs[0]); /* the input (field 1) of the next node, the QuantizeLinear */
-        inputs[0] = x->rounded_names[node->src[0]] = dn__onnx_quantize_dequantize(x, input);
+        inputs[0] = x->qdq_names[node->src[0]] = dn__onnx_quantize_dequantize(x, input);
     }
     DN__TRY(dn__onnx_filters(x, node, op, DN__FILTER_BIASES, &inputs[2], error));
     dn__onnx_set_ints(x, "group", /* a scalar */ 0, op->conv.groups);
@@ -25859,8 +25979,8 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_ADD:
         /* A shortcut takes a value as int8 holds it, so that no runtime has to keep it as floats too. That form, if it
          * has been written, has the higher number. */
-        *out = dn__onnx_add(x, &op, dn__max(in, x->rounded_names[node->src[0]]),
-                            dn__max(other, x->rounded_names[node->src[1]]));
+        *out =
+            dn__onnx_add(x, &op, dn__max(in, x->qdq_names[node->src[0]]), dn__max(other, x->qdq_names[node->src[1]]));
         break;
     case DN__OP_MULTIPLY: *out = dn__onnx_binary(x, "Mul", in, other); break;
     case DN__OP_POOL: *out = dn__onnx_pool(x, &op, in); break;
@@ -25909,7 +26029,7 @@ static void dn__onnx_declare(dn__exporter *x, int field, const char *name, const
     inner.size = 0;
     dn__put_string(&inner, 1, name);
     dn__put_bytes(&inner, 2, outer.bytes, outer.size);
-    dn__onnx_field(x, field, &inner, 0);
+    dn__onnx_write_field(x, field, &inner, 0);
 }
 
 static void dn__onnx_output(dn__exporter *x, const char *name, dn__onnx_name value, const int *shape, int rank)
@@ -25920,21 +26040,21 @@ static void dn__onnx_output(dn__exporter *x, const char *name, dn__onnx_name val
 
 /* A constant of two numbers for each box of a head's grid, in fractions of the input. With `anchors` they are its
  * anchor's size, and otherwise its cell's top left corner less the margin that scale_xy adds. */
-static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__grid *grid, const dn__tensor *in, int anchors)
+static dn__onnx_name dn__onnx_box_pairs(dn__exporter *x, const dn__head_grid *grid, const dn__tensor *in, int anchors)
 {
     const int boxes_per_cell = grid->head.boxes_per_cell, shape[] = {in->h * in->w * boxes_per_cell, 2};
-    const float reach = (grid->head.anchor.scale_xy - 1) / 2;
+    const float margin = (grid->head.anchor.scale_xy - 1) / 2;
     dn__onnx_name name = dn__onnx_constant(x, DN__ONNX_FLOAT, shape, 2);
     for (int i = 0; i < shape[0]; i++) {
         int row = i / boxes_per_cell / in->w, column = i / boxes_per_cell % in->w;
-        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][0] : ((float)column - reach) / (float)in->w);
-        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][1] : ((float)row - reach) / (float)in->h);
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][0] : ((float)column - margin) / (float)in->w);
+        dn__onnx_put_float(x, anchors ? grid->anchors[i % boxes_per_cell][1] : ((float)row - margin) / (float)in->h);
     }
     return name;
 }
 
 /* A feature map as [item][row][length], where each row is `length` consecutive channels of one cell. */
-static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int length)
+static dn__onnx_name dn__onnx_channels_last_rows(dn__exporter *x, dn__value value, int length)
 {
     dn__onnx_set_ints(x, "perm", 4, 0, 2, 3, 1);
     const dn__onnx_name channels_last = dn__onnx_unary(x, "Transpose", x->names[value]);
@@ -25947,21 +26067,22 @@ static dn__onnx_name dn__onnx_by_cells(dn__exporter *x, dn__value value, int len
  * step. */
 static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
-    const dn__grid *grid = &x->graph->grids[index];
+    const dn__head_grid *grid = &x->graph->head_grids[index];
     const dn__head *head = &grid->head;
-    dn__value value = x->graph->grid_sources[index].anchor_input;
+    dn__value value = x->graph->head_sources[index].anchor_input;
     const dn__tensor *in = &x->graph->values[value].tensor;
     const char *logistic = head->anchor.new_coords ? "x" : "x Sigmoid";
-    const int spacing = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
+    const int coordinate_step = head->kind == DN__HEAD_GAUSSIAN_YOLO ? 2 : 1, objectness = dn__objectness_channel(head),
               two = 2;
-    dn__onnx_name raw = dn__onnx_by_cells(x, value, head->channels_per_box), box[2];
+    dn__onnx_name raw = dn__onnx_channels_last_rows(x, value, head->channels_per_box), box[2];
 
-    dn__onnx_name cell = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
+    dn__onnx_name cell_size = dn__onnx_constant(x, DN__ONNX_FLOAT, &two, 1);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->w);
     dn__onnx_put_float(x, head->anchor.scale_xy / (float)in->h);
-    box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, spacing)), cell);
+    box[0] = dn__onnx_binary(x, "Mul", dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, 0, 2, coordinate_step)),
+                             cell_size);
     box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_box_pairs(x, grid, in, 0 /* the cells' corners */));
-    box[1] = dn__onnx_slice(x, raw, 2, 2 * spacing, 2, spacing);
+    box[1] = dn__onnx_slice(x, raw, 2, 2 * coordinate_step, 2, coordinate_step);
     box[1] = dn__onnx_formula(x,
                               head->anchor.linear_sizes ? "x 4 Mul"
                               : head->anchor.new_coords ? "x x Mul 4 Mul"
@@ -25986,15 +26107,16 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
 /* Writes the nodes that decode one level of an anchor-free head: `boxes` as [item][cell][x, y, width, height] in
  * fractions of the input, and `scores` as [item][cell][class]. A distance is the expectation of its bins' softmax, and
  * a box is linear in its four distances, so one MatMul does both steps. Then the cells' centres are added. An item is
- * one image of the batch, and `encoding->unit` is the distances' unit, as fractions of the input's width and height. */
+ * one image of the batch, and `encoding->coordinate_scale` is the distances' unit, as fractions of the input's width
+ * and height. */
 static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onnx_name *boxes, dn__onnx_name *scores)
 {
-    const dn__grid *grid = &x->graph->grids[index];
+    const dn__head_grid *grid = &x->graph->head_grids[index];
     const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
     const int bins = encoding->bins, cells = grid->rows * grid->columns;
     const int matrix_shape[] = {4 * bins, 4}, centres_shape[] = {cells, 4};
-    const dn__value *fields = x->graph->grid_sources[index].fields;
-    dn__onnx_name sides = dn__onnx_by_cells(x, fields[DN__BOXES], grid->fields[DN__BOXES].length);
+    const dn__value *fields = x->graph->head_sources[index].fields;
+    dn__onnx_name sides = dn__onnx_channels_last_rows(x, fields[DN__BOXES], grid->fields[DN__BOXES].length);
     if (bins > 1) {
         sides = dn__onnx_unary(x, "Softmax", dn__onnx_reshaped(x, sides, cells, 4, bins));
         sides = dn__onnx_binary(x, "Reshape", sides, dn__onnx_ints(x, 3, 0, cells, 4 * bins));
@@ -26002,17 +26124,20 @@ static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onn
     dn__onnx_name matrix = dn__onnx_constant(x, DN__ONNX_FLOAT, matrix_shape, 2);
     for (int i = 0; i < 4 * bins * 4; i++) {
         const int side = i / 4 / bins, coordinate = i % 4;
-        float distance =
-            side % 2 == coordinate % 2 ? (float)(bins > 1 ? i / 4 % bins : 1) * encoding->unit[side % 2] : 0;
+        float distance = side % 2 == coordinate % 2
+                             ? (float)(bins > 1 ? i / 4 % bins : 1) * encoding->coordinate_scale[side % 2]
+                             : 0;
         dn__onnx_put_float(x, coordinate >= 2 ? distance : side < 2 ? -distance / 2 : distance / 2);
     }
     dn__onnx_name centres = dn__onnx_constant(x, DN__ONNX_FLOAT, centres_shape, 2);
     for (int i = 0; i < cells * 4; i++) {
         const int position = i % 2 ? i / 4 / grid->columns : i / 4 % grid->columns;
-        dn__onnx_put_float(x, i % 4 < 2 ? ((float)position + encoding->cell_offset) * encoding->unit[i % 2] : 0);
+        dn__onnx_put_float(x, i % 4 < 2 ? ((float)position + encoding->cell_offset) * encoding->coordinate_scale[i % 2]
+                                        : 0);
     }
     *boxes = dn__onnx_binary(x, "Add", dn__onnx_binary(x, "MatMul", sides, matrix), centres);
-    *scores = dn__onnx_unary(x, "Sigmoid", dn__onnx_by_cells(x, fields[DN__SCORES], grid->fields[DN__SCORES].length));
+    *scores = dn__onnx_unary(x, "Sigmoid",
+                             dn__onnx_channels_last_rows(x, fields[DN__SCORES], grid->fields[DN__SCORES].length));
 }
 
 /* Writes the outputs: the output layers, or with x->decodes the nodes that decode all heads into "boxes" and "scores".
@@ -26022,15 +26147,15 @@ static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
     const dn__graph *graph = x->graph;
     if (x->decodes) {
         dn__onnx_name boxes[2] = {0, 0}, scores[2] = {0, 0}; /* of the heads so far, and of the next */
-        for (int i = 0; i < graph->grid_count; i++) {
-            if (graph->grid_sources[i].anchor_input)
+        for (int i = 0; i < graph->head_count; i++) {
+            if (graph->head_sources[i].anchor_input)
                 dn__onnx_decode_anchor_head(x, i, &boxes[i > 0], &scores[i > 0]);
             else
                 dn__onnx_decode_anchor_free_head(x, i, &boxes[i > 0], &scores[i > 0]);
             boxes[0] = dn__onnx_concat(x, boxes, 1 + (i > 0), 1);
             scores[0] = dn__onnx_concat(x, scores, 1 + (i > 0), 1);
         }
-        const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->grids[0].head.classes};
+        const int box_shape[] = {graph->boxes, 4}, score_shape[] = {graph->boxes, graph->head_grids[0].head.classes};
         dn__onnx_output(x, "boxes", boxes[0], box_shape, 2);
         dn__onnx_output(x, "scores", scores[0], score_shape, 2);
     }
@@ -26093,7 +26218,7 @@ static void dn__print_names(dn__metadata_writer *m, const dn__exporter *x)
 
 static void dn__print_task(dn__metadata_writer *m, const dn__exporter *x)
 {
-    dn__print_metadata(m, "%s", x->graph->grid_count ? "detect" : "classify");
+    dn__print_metadata(m, "%s", x->graph->head_count ? "detect" : "classify");
 }
 
 static void dn__print_input_size(dn__metadata_writer *m, const dn__exporter *x)
@@ -26105,10 +26230,10 @@ static void dn__print_input_size(dn__metadata_writer *m, const dn__exporter *x)
  * export. Its anchors are in pixels. */
 static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int index)
 {
-    const dn__grid *grid = &graph->grids[index];
+    const dn__head_grid *grid = &graph->head_grids[index];
     const dn__anchor_encoding *anchor = &grid->head.anchor;
     const dn__tensor *input = &graph->values[DN__INPUT].tensor;
-    const dn_layer *layer = &graph->layers[graph->grid_sources[index].layer];
+    const dn_layer *layer = &graph->layers[graph->head_sources[index].layer];
     dn__print_metadata(m, "\n[head]\noutput=%s\nkind=%s\nnew_coords=%d\nlinear_sizes=%d\nsoftmax=%d", layer[-1].name,
                        layer->type, !!anchor->new_coords, !!anchor->linear_sizes, !!anchor->softmax);
     dn__print_number(m, "\nscale_x_y=", anchor->scale_xy);
@@ -26123,8 +26248,8 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
 {
     const dn__graph *graph = x->graph;
     const dn__tensor *input = &graph->values[DN__INPUT].tensor;
-    const dn_detect_options *defaults = &graph->recipe.defaults;
-    const int *range = graph->recipe.sample_range;
+    const dn_detect_options *defaults = &graph->processing.defaults;
+    const int *range = graph->processing.sample_range;
     dn__print_metadata(m, "[onnx]\ncolours=rgb\nstd=255\npad=127.5\nresize=darknet\nfit=%s\nnms=%s",
                        defaults->fit == DN_FIT_CROP        ? "crop"
                        : defaults->fit == DN_FIT_LETTERBOX ? "letterbox"
@@ -26134,25 +26259,25 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
                                                       : "iou");
     if (range[1])
         dn__print_metadata(m, "\nsample_range=%d,%d,%d,%d", range[0], range[1], range[2], range[3]);
-    dn__print_number(m, "\nbeta_nms=", graph->recipe.beta_nms);
+    dn__print_number(m, "\nbeta_nms=", graph->processing.beta_nms);
     if (defaults->overlap)
         dn__print_number(m, "\noverlap=", defaults->overlap);
-    if (!graph->grid_count)
+    if (!graph->head_count)
         dn__print_metadata(m, "\ndecoder=classifier\nscores=%s", graph->layers[dn__output_layer(graph)].name);
     else if (x->decodes)
         dn__print_metadata(m, "\ndecoder=boxes\nboxes=boxes\nscores=scores\nbox_format=cxcywh\nbox_units=fractions");
-    else if (graph->grid_sources->anchor_input)
+    else if (graph->head_sources->anchor_input)
         dn__print_metadata(m, "\ndecoder=anchors\nclasses=%d", x->classes);
     else
         dn__print_metadata(m, "\ndecoder=anchor_free\nscores=%s\nbins=%d",
-                           graph->layers[graph->grid_sources->layer].name, graph->grids->head.anchor_free.bins);
-    for (int g = 0; g < graph->grid_count && !x->decodes; g++)
-        if (graph->grid_sources[g].anchor_input)
+                           graph->layers[graph->head_sources->layer].name, graph->head_grids->head.anchor_free.bins);
+    for (int g = 0; g < graph->head_count && !x->decodes; g++)
+        if (graph->head_sources[g].anchor_input)
             dn__print_head(m, graph, g);
         else
-            dn__print_metadata(
-                m, g ? ",%d" : "\nstrides=%d",
-                dn__max(dn__ceil_div(input->w, graph->grids[g].columns), dn__ceil_div(input->h, graph->grids[g].rows)));
+            dn__print_metadata(m, g ? ",%d" : "\nstrides=%d",
+                               dn__max(dn__ceil_div(input->w, graph->head_grids[g].columns),
+                                       dn__ceil_div(input->h, graph->head_grids[g].rows)));
 }
 
 /* Writes an entry of the model's metadata_props (field 14): its key (1), and the value (2) that `print` gives. That is
@@ -26166,7 +26291,7 @@ static void dn__onnx_metadata(dn__exporter *x, const char *key,
     entry.size = 0;
     dn__put_string(&entry, 1, key);
     dn__put_bytes(&entry, 2, NULL, m.bytes);
-    dn__onnx_field(x, 14, &entry, m.bytes);
+    dn__onnx_write_field(x, 14, &entry, m.bytes);
     m.writer = &x->writer;
     print(&m, x);
 }
@@ -26226,8 +26351,8 @@ static dn_status dn__write_onnx(dn__exporter *x, const dn_options *options, dn_e
     dn__onnx_metadata(x, "task", dn__print_task);
     dn__onnx_metadata(x, "imgsz", dn__print_input_size);
     int has_tree = 0; /* of classes, which no [onnx] cfg can decode */
-    for (int g = 0; g < x->graph->grid_count; g++)
-        has_tree |= x->graph->grid_sources[g].tree != DN__NO_VALUE;
+    for (int g = 0; g < x->graph->head_count; g++)
+        has_tree |= x->graph->head_sources[g].tree != DN__NO_VALUE;
     if (!has_tree)
         dn__onnx_metadata(x, DN__CFG_METADATA, dn__print_cfg);
     if (x->class_names)
@@ -26241,19 +26366,19 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
 {
     const dn_options *options = &net->model->options;
     const dn_names *class_names = options->names;
-    if (decoded && !net->graph.grid_count)
+    if (decoded && !net->graph.head_count)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no detection head, so it has no boxes to decode",
-                        net->model->description.name);
+                        net->model->parsed_model.name);
     for (int layer = 0; layer < net->graph.layer_count && decoded; layer++)
         net->graph.layers[layer].is_output = 0;
-    dn__optimize(&net->graph, options, /* only_fold */ 1);
+    dn__optimize(&net->graph, options, /* batch_norm_only */ 1);
     dn__finalize_graph(&net->graph, /* block: none, so no views */ 0);
     /* Besides the input, the `planar` values, which the host fills, are trees of classes and recurrent states. */
     for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
          v++)
         if (v->planar && (v->readers || decoded))
             return dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a network with %s cannot be exported",
-                            net->model->description.name, v->constant ? "a tree of classes" : "recurrent layers");
+                            net->model->parsed_model.name, v->constant ? "a tree of classes" : "recurrent layers");
     dn__exporter *x = DN__NEW(&net->arena, dn__exporter, 1);
     dn__onnx_name *names = DN__NEW(&net->arena, dn__onnx_name, 2 * net->graph.value_count);
     float *buffer = DN__NEW(&net->arena, float, dn__filter_buffer_floats(&net->graph));
@@ -26263,14 +26388,14 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     x->weights = weights;
     x->buffer = buffer;
     x->names = names;
-    x->rounded_names = names + net->graph.value_count;
+    x->qdq_names = names + net->graph.value_count;
     x->batch = dn__max(options->batch, 1);
     x->decodes = decoded;
     x->classes = dn__class_count(&net->graph);
     x->class_names = class_names;
     if (class_names && class_names->count < x->classes)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there are %d names, but %s has %d classes", class_names->count,
-                        net->model->description.name, x->classes);
+                        net->model->parsed_model.name, x->classes);
     dn__writer_open(&x->writer, path);
     return dn__writer_commit(&x->writer, dn__write_onnx(x, options, error), error);
 }
@@ -26284,7 +26409,7 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: the export would replace the model's own file; name another",
                         path);
     dn_net *net = NULL;
-    dn__files files;
+    dn__model_files files;
     dn_status status = dn__files_open(&files, cfg, weights, error);
     if (!status)
         status = dn__net_build(&net, &files, /* trains */ 0, options, error);
@@ -26304,16 +26429,16 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
 typedef struct dn__qdq_name {
     dn__quantization quantization; /* with which convolutions and shortcuts read it */
     dn__onnx_tensor *value;        /* of a constant */
-    dn__onnx_name replaced;        /* what they read instead, once that is written; or 0 */
+    dn__onnx_name replacement;     /* what they read instead, once that is written; or 0 */
     int float_readers; /* of a constant: the operands that name it, but for quantised weights; -1 drops it */
 } dn__qdq_name;
 
 typedef struct dn__qdq_writer {
-    dn__exporter x;
-    dn__onnx_parser p;
+    dn__exporter exporter;
+    dn__onnx_parser parser;
     dn__qdq_name *names;
-    char *is_quantized;      /* for each of the graph's nodes */
-    dn__graph_import shapes; /* an import of the model, for the ranks of its arrays */
+    char *is_quantized;            /* for each of the graph's nodes */
+    dn__graph_import shape_import; /* an import of the model, for the ranks of its arrays */
 } dn__qdq_writer;
 
 /* Whether a node is a 2-d Conv that can be given the QDQ form. Its weights must be a float initializer, and its input's
@@ -26336,10 +26461,10 @@ static int dn__is_quantizable_conv(const dn__onnx_model *model, int node_index)
 static void dn__copy_bytes(dn__qdq_writer *w, dn__reader *file, uint64_t start, uint64_t end)
 {
     unsigned char bytes[8192];
-    for (size_t part; start < end && !w->p.status; start += part) {
+    for (size_t part; start < end && !w->parser.status; start += part) {
         part = end - start < sizeof bytes ? (size_t)(end - start) : sizeof bytes;
-        w->p.status = dn__read_at(file, start, bytes, part, w->p.error);
-        dn__write(&w->x.writer, bytes, part);
+        w->parser.status = dn__read_at(file, start, bytes, part, w->parser.error);
+        dn__write(&w->exporter.writer, bytes, part);
     }
 }
 
@@ -26348,27 +26473,28 @@ static void dn__copy_bytes(dn__qdq_writer *w, dn__reader *file, uint64_t start, 
  * name writes the nodes that give it. */
 static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *node, int index)
 {
-    const dn__onnx_model *model = w->p.model;
+    const dn__onnx_model *model = w->parser.model;
     const int node_index = node->output_count ? model->producers[node->outputs[0]] - 1 : -1;
     const int is_quantized = node_index >= 0 && w->is_quantized[node_index];
     dn__qdq_name *name = &w->names[node->inputs[index]];
-    dn__exporter *x = &w->x;
+    dn__exporter *x = &w->exporter;
     if (is_quantized ? index > 1 : strcmp(node->type, "Add") != 0 || name->quantization.type != DN__I8)
         return 0;
-    if (!name->replaced && name->quantization.type == DN__I8) {
+    if (!name->replacement && name->quantization.type == DN__I8) {
         dn__put_string(&x->node, /* NodeProto.input */ 1, model->names[node->inputs[index]]);
-        name->replaced = dn__onnx_quantize_dequantize(x, name->quantization);
-    } else if (!name->replaced && !w->p.status && !(w->p.status = dn__load_tensor(model, name->value, w->p.error))) {
+        name->replacement = dn__onnx_quantize_dequantize(x, name->quantization);
+    } else if (!name->replacement && !w->parser.status &&
+               !(w->parser.status = dn__load_tensor(model, name->value, w->parser.error))) {
         const int filters = name->value->dims.at[0], length = name->value->count / filters;
-        const dn__onnx_name levels = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
+        const dn__onnx_name int8_weights = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
         for (size_t f = 0; f < (size_t)filters; f++)
             dn__write_int8_filter(&x->writer, name->value->values + f * length, length);
         const dn__onnx_name scales = dn__onnx_constant(x, DN__ONNX_FLOAT, &filters, 1);
         for (size_t f = 0; f < (size_t)filters; f++)
             dn__onnx_put_float(x, dn__weight_quantization(DN__I8, name->value->values + f * length, length).scale);
-        name->replaced = dn__onnx_dequantize_filters(x, levels, scales, filters);
+        name->replacement = dn__onnx_dequantize_filters(x, int8_weights, scales, filters);
     }
-    return name->replaced;
+    return name->replacement;
 }
 
 /* For a node of opset 11 or 12: writes as a constant the attribute that opset 13 takes as an input, and returns that
@@ -26381,26 +26507,26 @@ static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
     for (int i = 0; i < node->attribute_count; i++) {
         const dn__onnx_attribute *attribute = &node->attributes[i];
         const dn__onnx_tensor *list = attribute->tensor;
-        if (attribute->branch)
-            dn__parse_error(&w->p, "a model with an If needs opset 13 to be quantised; export it with that");
+        if (attribute->subgraph)
+            dn__parse_error(&w->parser, "a model with an If needs opset 13 to be quantised; export it with that");
         if (list && list->values && list->count && !strcmp(attribute->name, "axis"))
             axis = (int)fmin(fmax(*list->values, -DN_MAX_RANK), DN_MAX_RANK);
         if (list && list->values && list->count && !strcmp(node->type, "Dropout") &&
             !strcmp(attribute->name, "ratio")) {
-            dn__onnx_scalar(&w->x, *list->values);
+            dn__onnx_scalar(&w->exporter, *list->values);
             return i;
         }
         if (!list || !list->values || dn__word_index(attribute->name, "axes|split") < 0 ||
             dn__word_index(node->type, "Squeeze|Unsqueeze|ReduceSum|Split") < 0)
             continue;
-        dn__onnx_constant(&w->x, DN__ONNX_INT64, &list->count, 1);
+        dn__onnx_constant(&w->exporter, DN__ONNX_INT64, &list->count, 1);
         for (int k = 0; k < list->count; k++)
-            dn__onnx_put_index(&w->x, (int64_t)fmin(fmax(list->values[k], INT_MIN), INT_MAX));
+            dn__onnx_put_index(&w->exporter, (int64_t)fmin(fmax(list->values[k], INT_MIN), INT_MAX));
         return i;
     }
-    const dn__ndarray *in = is_softmax && node->input_count ? w->shapes.im.arrays[node->inputs[0]] : NULL;
+    const dn__ndarray *in = is_softmax && node->input_count ? w->shape_import.im.arrays[node->inputs[0]] : NULL;
     if (in && axis != -1 && axis != in->shape.rank - 1)
-        dn__parse_error(&w->p, "its Softmax needs opset 13 to be quantised; export it with that");
+        dn__parse_error(&w->parser, "its Softmax needs opset 13 to be quantised; export it with that");
     return -1;
 }
 
@@ -26410,35 +26536,36 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
 {
     enum { input = 1, attribute = 5 };
     dn__onnx_node node;
-    const int known_names = w->p.model->name_count;
-    dn__parse_node(&w->p, message, &node, /* depth */ 0);
-    if (w->p.model->name_count > known_names) /* loading made the names printable, so this one no longer matches */
-        dn__parse_error(&w->p, "the name \"%.200s\" has control codes or is not UTF-8; rename it to quantise the model",
-                        w->p.model->names[known_names]);
-    if (w->p.status || (node.output_count && w->names[node.outputs[0]].float_readers < 0))
+    const int known_names = w->parser.model->name_count;
+    dn__parse_node(&w->parser, message, &node, /* depth */ 0);
+    if (w->parser.model->name_count > known_names) /* loading made the names printable, so this one no longer matches */
+        dn__parse_error(&w->parser,
+                        "the name \"%.200s\" has control codes or is not UTF-8; rename it to quantise the model",
+                        w->parser.model->names[known_names]);
+    if (w->parser.status || (node.output_count && w->names[node.outputs[0]].float_readers < 0))
         return;
     dn__onnx_name operands[2] = {0, 0};
     for (int i = 0; i < dn__min(node.input_count, 2); i++)
         operands[i] = dn__qdq_operand(w, &node, i);
-    const int moved = w->p.model->opset < 13 ? dn__upgrade_node(w, &node) : -1;
-    dn__proto_buffer *m = &w->x.node;
+    const int moved_attribute = w->parser.model->opset < 13 ? dn__upgrade_node(w, &node) : -1;
+    dn__proto_buffer *m = &w->exporter.node;
     for (uint64_t bytes = 0, writes = 0; writes < 2; writes++) {
         dn__proto_field rest = message, f;
         if (writes)
-            dn__onnx_field(&w->x, 1, m, (size_t)bytes);
+            dn__onnx_write_field(&w->exporter, 1, m, (size_t)bytes);
         int inputs = 0, attributes = 0;
-        for (uint64_t start = rest.start; dn__take_field(&w->p, &rest, &f); start = rest.start) {
+        for (uint64_t start = rest.start; dn__take_field(&w->parser, &rest, &f); start = rest.start) {
             const int index = f.number == input ? inputs++ : -1;
-            if (f.number == attribute && attributes++ == moved)
-                dn__put_name(m, input, w->x.last_name);
+            if (f.number == attribute && attributes++ == moved_attribute)
+                dn__put_name(m, input, w->exporter.last_name);
             else if (index >= 0 && index < 2 && operands[index])
                 dn__put_name(m, input, operands[index]);
             else if (writes)
-                dn__copy_bytes(w, w->p.model->file, start, rest.start);
+                dn__copy_bytes(w, w->parser.model->file, start, rest.start);
             else
                 bytes += rest.start - start;
             if (writes)
-                dn__write(&w->x.writer, m->bytes, m->size);
+                dn__write(&w->exporter.writer, m->bytes, m->size);
             bytes += m->size;
             m->size = 0;
         }
@@ -26449,7 +26576,7 @@ static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
  * (1), data_type (2), name (8) and raw_data (9). */
 static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
 {
-    const char *name = w->p.model->names[tensor->name];
+    const char *name = w->parser.model->names[tensor->name];
     const size_t bytes = (size_t)tensor->count * dn__onnx_type_of(tensor->type)->bytes;
     dn__proto_buffer head, values;
     head.size = values.size = 0;
@@ -26458,11 +26585,11 @@ static void dn__inline_tensor(dn__qdq_writer *w, const dn__onnx_tensor *tensor)
     dn__put_int(&head, 2, tensor->type);
     dn__put_bytes(&head, 8, NULL, strlen(name));
     dn__put_bytes(&values, 9, NULL, bytes);
-    dn__onnx_field(&w->x, 5, &head, strlen(name) + values.size + bytes);
-    dn__write(&w->x.writer, name, strlen(name));
-    dn__write(&w->x.writer, values.bytes, values.size);
+    dn__onnx_write_field(&w->exporter, 5, &head, strlen(name) + values.size + bytes);
+    dn__write(&w->exporter.writer, name, strlen(name));
+    dn__write(&w->exporter.writer, values.bytes, values.size);
     dn__reader external, *file;
-    w->p.status = dn__open_tensor(w->p.model, tensor, &external, &file, w->p.error);
+    w->parser.status = dn__open_tensor(w->parser.model, tensor, &external, &file, w->parser.error);
     dn__copy_bytes(w, file, tensor->offset, tensor->offset + bytes);
     dn__reader_close(&external);
 }
@@ -26473,18 +26600,18 @@ static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
 {
     enum { node = 1, initializer = 5, input = 11, value_info = 13 };
     dn__proto_field f;
-    for (uint64_t start = graph.start; dn__take_field(&w->p, &graph, &f); start = graph.start) {
+    for (uint64_t start = graph.start; dn__take_field(&w->parser, &graph, &f); start = graph.start) {
         const dn__qdq_name *name = w->names;
         if (f.number == initializer || f.number == input || f.number == value_info) {
-            dn__proto_field text = dn__field_in(&w->p, f, f.number == initializer ? 8 : 1); /* its name */
-            name += *dn__name_slot(&w->p, dn__take_text(&w->p, &text, DN__ONNX_MAX_NAME_BYTES));
+            dn__proto_field text = dn__field_in(&w->parser, f, f.number == initializer ? 8 : 1); /* its name */
+            name += *dn__name_slot(&w->parser, dn__take_text(&w->parser, &text, DN__ONNX_MAX_NAME_BYTES));
         }
         if (f.number == node)
             dn__copy_node(w, f);
         else if (name->float_readers >= 0 && f.number == initializer && name->value && name->value->path)
             dn__inline_tensor(w, name->value);
         else if (name->float_readers >= 0)
-            dn__copy_bytes(w, w->p.model->file, start, graph.start);
+            dn__copy_bytes(w, w->parser.model->file, start, graph.start);
     }
 }
 
@@ -26492,7 +26619,7 @@ static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
  * weights that only such nodes read get -1 as their `float_readers`, and are left out of the copy. */
 static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
 {
-    const dn__onnx_model *model = w->p.model;
+    const dn__onnx_model *model = w->parser.model;
     const dn__onnx_graph *file = &model->graph;
     for (int i = 0; i < file->tensor_count; i++)
         w->names[file->tensors[i].name].value = &file->tensors[i];
@@ -26510,8 +26637,8 @@ static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
     }
     for (int i = 0; i < model->name_count; i++) { /* our names are "tN", so they start past any such of the model's */
         const long number = *model->names[i] == 't' ? strtol(model->names[i] + 1, NULL, 10) : 0;
-        if (number > w->x.last_name && number < INT_MAX / 2)
-            w->x.last_name = (int)number;
+        if (number > w->exporter.last_name && number < INT_MAX / 2)
+            w->exporter.last_name = (int)number;
     }
 }
 
@@ -26520,7 +26647,7 @@ static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
 static void dn__copy_model(dn__qdq_writer *w)
 {
     enum { ir_version = 1, graph = 7, opset = 8 };
-    dn__onnx_parser *p = &w->p;
+    dn__onnx_parser *p = &w->parser;
     dn__proto_field message = {/* number */ 0, /* start */ 0, /* end */ p->model->file->size}, f;
     for (uint64_t start = 0; dn__take_field(p, &message, &f); start = message.start) {
         dn__proto_buffer m;
@@ -26528,15 +26655,15 @@ static void dn__copy_model(dn__qdq_writer *w)
         m.size = 0;
         if (f.number == ir_version) {
             dn__put_int(&m, ir_version, dn__max(dn__take_int(p, &f), 7));
-            dn__write(&w->x.writer, m.bytes, m.size);
+            dn__write(&w->exporter.writer, m.bytes, m.size);
         } else if (f.number == opset &&
                    dn__word_index(dn__take_text(p, &domain, DN__ONNX_MAX_NAME_BYTES), "|ai.onnx") >= 0) {
             dn__put_int(&m, 2, dn__max(p->model->opset, 13));
-            dn__onnx_field(&w->x, opset, &m, 0);
+            dn__onnx_write_field(&w->exporter, opset, &m, 0);
         } else if (f.number == graph) {
-            const uint64_t content = dn__onnx_begin_graph(&w->x);
+            const uint64_t content = dn__onnx_begin_graph(&w->exporter);
             dn__copy_graph(w, f);
-            p->status = p->status ? p->status : dn__onnx_end_graph(&w->x, content, p->error);
+            p->status = p->status ? p->status : dn__onnx_end_graph(&w->exporter, content, p->error);
         } else {
             dn__copy_bytes(w, p->model->file, start, message.start);
         }
@@ -26546,32 +26673,32 @@ static void dn__copy_model(dn__qdq_writer *w)
 /* Writes the QDQ form of a network's ONNX model, whose file is open, with the scales that its parameters have. */
 static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
 {
-    dn__onnx_model model = *(const dn__onnx_model *)net->model->description.content;
+    dn__onnx_model model = *(const dn__onnx_model *)net->model->parsed_model.content;
     dn__qdq_writer *w = DN__NEW(&net->arena, dn__qdq_writer, 1);
     dn__qdq_name *names = DN__NEW(&net->arena, dn__qdq_name, model.name_count);
     char *is_quantized = DN__NEW(&net->arena, char, model.graph.node_count);
     if (!w || !names || !is_quantized)
         return dn__out_of_memory(error, model.name_count * sizeof *names);
     dn__graph graph;
-    dn__builder b = dn__builder_on(&net->model->description, &graph, &net->arena, error);
+    dn__builder b = dn__builder_on(&net->model->parsed_model, &graph, &net->arena, error);
     b.options = &net->plan.options;
-    dn__begin_import(&w->shapes, &b);
-    dn__import_at(&w->shapes, b.options->width, b.options->height);
+    dn__begin_import(&w->shape_import, &b);
+    dn__import_at_size(&w->shape_import, b.options->width, b.options->height);
     model.node_count = 0; /* the parser counts them again */
     model.stored_values = 0;
-    w->p.model = &model;
-    w->p.error = error;
-    w->p.status = b.status;
-    w->x.writer = *writer;
+    w->parser.model = &model;
+    w->parser.error = error;
+    w->parser.status = b.status;
+    w->exporter.writer = *writer;
     w->names = names;
     w->is_quantized = is_quantized;
-    dn__rehash_names(&w->p);
+    dn__rehash_names(&w->parser);
     dn__plan_qdq(w, &net->graph);
     dn__copy_model(w);
-    *writer = w->x.writer;
-    dn__release(w->p.slots);
-    dn__release(w->shapes.im.arena.blocks);
-    return w->p.status;
+    *writer = w->exporter.writer;
+    dn__release(w->parser.slots);
+    dn__release(w->shape_import.im.arena.blocks);
+    return w->parser.status;
 }
 #endif /* DARKNET_NO_LOW_PRECISION, DARKNET_NO_TOOLS */
 
@@ -26600,7 +26727,7 @@ static dn_status dn__refuse_pytorch(const dn__reader *source, dn_error *error)
 }
 
 /* Loads a network through the front end that its files call for: the cfg, or ONNX. */
-static dn_status dn__net_load(dn_net **net, dn__files *files, const dn_options *options, dn_error *error)
+static dn_status dn__net_load(dn_net **net, dn__model_files *files, const dn_options *options, dn_error *error)
 {
     dn__cfg *cfg = NULL;
     DN__TRY(dn__refuse_pytorch(&files->cfg, error));
@@ -26630,7 +26757,7 @@ DARKNET_API dn_status dn_net_load(dn_net **net, const char *cfg, const char *wei
     if (!net)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load needs a place for the network");
     *net = NULL;
-    dn__files files;
+    dn__model_files files;
     dn_status status = dn__files_open(&files, cfg, weights, error);
     if (!status)
         status = dn__net_load(net, &files, options, error);
@@ -26644,7 +26771,7 @@ DARKNET_API dn_status dn_net_load_memory(dn_net **net, const char *cfg, size_t c
         *net = NULL;
     if (!net || !cfg)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_net_load_memory needs a cfg and a place for the network");
-    dn__files files;
+    dn__model_files files;
     dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
     return dn__free_on_failure(net, dn__net_load(net, &files, options, error));
 }
@@ -26662,7 +26789,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
     DN__TRY(dn__complete_run(net, item + 1, error));
 #ifndef DARKNET_NO_ONNX
     if (!net->graph.outputs[port->layer]) /* its shape depends on the data, so the host computes it after the run */
-        DN__TRY(dn__run_host_part(net, output, item, &result, error));
+        DN__TRY(dn__run_deferred_nodes(net, output, item, &result, error));
 #endif
     if (net->graph.outputs[port->layer]) {
         DN__TRY(dn__reserve_output(net, result.count, error));
@@ -26693,11 +26820,11 @@ typedef struct dn__quantizable {
     int op;
     dn__value group;   /* those with the same share a range, as their inputs are stored together; or DN__NO_VALUE */
     double *histogram; /* of its input: [DN__BINS] */
-    dn__quantization input;
-    double clipped; /* the share of its input that lies outside that range */
-    double error;   /* the squared deviation that it causes alone */
-    double cost;    /* of leaving it in float: its shares of the multiplications and of the weights */
-    int is_rounded; /* in the current trial, and in the end in the file */
+    dn__quantization input_quantization;
+    double clipped_share; /* the share of its input that lies outside that range */
+    double error;         /* the squared deviation that it causes alone */
+    double cost;          /* of leaving it in float: its shares of the multiplications and of the weights */
+    int is_rounded;       /* in the current trial, and in the end in the file */
 } dn__quantizable;
 
 /* An image for the trials, with what the float network makes of it. */
@@ -26712,22 +26839,22 @@ typedef struct dn__calibration {
     const dn__weights *weights;
     float *buffer; /* for dn__read_filters */
     dn__quantizable *candidates;
-    dn__quantizable **candidate_of; /* each op, or NULL */
+    dn__quantizable **candidate_of_op; /* each op, or NULL */
     int count;
     int images_seen; /* by the histograms; -1 once they are complete */
     dn__trial_image *trials;
-    int trial_count;
+    int trial_image_count;
 } dn__calibration;
 
 /* -- Ranges -- */
 
 /* Adds a tensor to a histogram, whose bins are the top bits of a float. Of a large tensor it takes evenly spaced
  * pixels, and `start_offset` shifts the first of those. */
-static void dn__sample_tensor(double *histogram, const dn__tensor *t, int phase)
+static void dn__sample_tensor(double *histogram, const dn__tensor *t, int start_offset)
 {
     const int spacing = dn__size(t) / DN__SAMPLED_VALUES | 1, lanes = 1 << t->block_shift;
     for (int c = 0; c < t->c; c += lanes)
-        for (int pixel = (phase + c / lanes) % spacing; pixel < t->h * t->w; pixel += spacing) {
+        for (int pixel = (start_offset + c / lanes) % spacing; pixel < t->h * t->w; pixel += spacing) {
             const float *values = (const float *)t->data + dn__offset(t, 0, c, pixel);
             for (int lane = 0; lane < dn__min(lanes, t->c - c); lane++)
                 histogram[dn__float_bits(values[lane]) >> DN__HISTOGRAM_SHIFT] += 1;
@@ -26765,19 +26892,19 @@ static dn__quantization dn__best_range(const double *histogram)
     for (int bin = 0; bin < DN__BINS; bin++)
         if (histogram[bin] > 0)
             extremes[bin < DN__BINS / 2] = dn__bin_value(bin, /* middle */ 0);
-    double ends[2] = {extremes[0], extremes[1]}, least = dn__range_error(histogram, ends[0], ends[1]);
+    double range[2] = {extremes[0], extremes[1]}, least_error = dn__range_error(histogram, range[0], range[1]);
     for (int turn = 1; turn < 4; turn++)
         for (int shrinks = 1; shrinks < 48; shrinks++) {
-            double tried[2] = {ends[0], ends[1]};
+            double tried[2] = {range[0], range[1]};
             tried[turn % 2] = extremes[turn % 2] * pow(.95, shrinks);
             const double error = dn__range_error(histogram, tried[0], tried[1]);
-            if (error < least) {
-                least = error;
-                ends[turn % 2] = tried[turn % 2];
+            if (error < least_error) {
+                least_error = error;
+                range[turn % 2] = tried[turn % 2];
             }
         }
-    const double scale = fmax((ends[1] - ends[0]) / 255, 1e-8);
-    return dn__quantization_to(DN__I8, (float)scale, (int)rint(-ends[0] / scale) - 128);
+    const double scale = fmax((range[1] - range[0]) / 255, 1e-8);
+    return dn__quantization_to(DN__I8, (float)scale, (int)rint(-range[0] / scale) - 128);
 }
 
 /* The share of a histogram's values that round to a level more than one step beyond int8's -128 to 127. */
@@ -26809,9 +26936,9 @@ static dn_status dn__choose_ranges(dn__calibration *c, dn_error *error)
         for (int bin = 0; bin < DN__BINS; bin++)
             if (pooled[bin] > 0 && bin % (DN__BINS / 2) >= infinity)
                 return dn__fail(error, DN_ERROR_FORMAT, "%s: layer %d gets NaN or infinity, so it cannot be quantised",
-                                c->net->model->description.name, c->net->plan.ops[one->op].layer);
-        one->input = dn__best_range(pooled);
-        one->clipped = dn__clipped_share(one->histogram, one->input);
+                                c->net->model->parsed_model.name, c->net->plan.ops[one->op].layer);
+        one->input_quantization = dn__best_range(pooled);
+        one->clipped_share = dn__clipped_share(one->histogram, one->input_quantization);
     }
     return DN_OK;
 }
@@ -26835,11 +26962,11 @@ static void dn__round_tensor(const dn__tensor *t, dn__quantization quantization)
 static void dn__before_op(void *context, int op)
 {
     const dn__calibration *c = (const dn__calibration *)context;
-    const dn__quantizable *candidate = op < c->net->plan.op_count ? c->candidate_of[op] : NULL;
+    const dn__quantizable *candidate = op < c->net->plan.op_count ? c->candidate_of_op[op] : NULL;
     if (candidate && c->images_seen >= 0)
         dn__sample_tensor(candidate->histogram, &c->net->plan.ops[op].src[0], c->images_seen);
     else if (candidate && candidate->is_rounded)
-        dn__round_tensor(&c->net->plan.ops[op].src[0], candidate->input);
+        dn__round_tensor(&c->net->plan.ops[op].src[0], candidate->input_quantization);
 }
 
 /* Makes a candidate simulate int8, or stop doing so: repacks its weights. dn__before_op rounds its input. */
@@ -26866,14 +26993,14 @@ static dn_status dn__set_rounded(dn__calibration *c, dn__quantizable *candidate,
 
 /* The score and box that a network's last run gives to the class of `probe` at its box_id, which is the same head, cell
  * and anchor. For a classifier it gives only that class's score. */
-static dn_detection dn__probe(const dn_net *net, dn_detection probe)
+static dn_detection dn__evaluate_probe(const dn_net *net, dn_detection probe)
 {
     dn__decoded_box decoded;
     if (!net->info.heads) {
         probe.score = ((const float *)net->results)[probe.class_id];
         return probe;
     }
-    const dn__grid *grid = dn__grid_of_box(net->plan.grids, net->plan.grid_count, probe.box_id);
+    const dn__head_grid *grid = dn__grid_of_box(net->plan.head_grids, net->plan.head_count, probe.box_id);
     const int box = probe.box_id - grid->first_box_id, boxes_per_cell = grid->head.boxes_per_cell;
     if (dn__decode_box(grid, /* image */ 0, box / boxes_per_cell, box % boxes_per_cell, /* threshold */ 0, &decoded))
         return dn__detection_of(grid, &decoded, probe.class_id);
@@ -26899,7 +27026,7 @@ static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_im
                 : dn_classify(net, image, NULL, classes, found.count, error));
     for (int i = 0; trial && i < found.count; i++) {
         const dn_detection best = {whole, /* score */ 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
-        trial->probes[trial->count++] = dn__probe(net, net->info.heads ? found.items[i] : best);
+        trial->probes[trial->count++] = dn__evaluate_probe(net, net->info.heads ? found.items[i] : best);
     }
     return DN_OK;
 }
@@ -26915,9 +27042,9 @@ static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, in
     for (const dn__trial_image *trial = c->trials; trial < c->trials + images; trial++) {
         DN__TRY(dn__run_sample(net, &trial->image, NULL, error));
         for (const dn_detection *wanted = trial->probes; wanted < trial->probes + trial->count; wanted++) {
-            const dn_detection got = dn__probe(net, *wanted);
-            const double shift = wanted->box.width * wanted->box.height > 0 ? 1 - dn__iou(got.box, wanted->box) : 0;
-            errors += pow(got.score - wanted->score, 2) + pow(wanted->score * shift, 2);
+            const dn_detection got = dn__evaluate_probe(net, *wanted);
+            const double box_error = wanted->box.width * wanted->box.height > 0 ? 1 - dn__iou(got.box, wanted->box) : 0;
+            errors += pow(got.score - wanted->score, 2) + pow(wanted->score * box_error, 2);
             scores += pow(wanted->score, 2);
         }
     }
@@ -26927,7 +27054,7 @@ static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, in
 
 /* Simulates int8 in the candidate convolutions [first, end) and no others, and measures the squared deviation from the
  * float network. */
-static dn_status dn__trial(dn__calibration *c, int first, int end, int images, double *deviation, dn_error *error)
+static dn_status dn__run_trial(dn__calibration *c, int first, int end, int images, double *deviation, dn_error *error)
 {
     for (int i = 0; i < c->count; i++)
         DN__TRY(dn__set_rounded(c, &c->candidates[i], i >= first && i < end, error));
@@ -26941,23 +27068,23 @@ static dn_status dn__trial(dn__calibration *c, int first, int end, int images, d
 static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_error *error)
 {
     const double runs = DN__TRIAL_FLOPS / fmax(c->net->info.flops, 1e9);
-    const int images = (int)fmin(fmax(runs / c->count, 4), c->trial_count);
-    const int together = (int)fmin(ceil(c->count * images / runs), c->count);
+    const int images = (int)fmin(fmax(runs / c->count, 4), c->trial_image_count);
+    const int group_size = (int)fmin(ceil(c->count * images / runs), c->count);
     double total, sum = DBL_MIN;
-    DN__TRY(dn__trial(c, 0, c->count, (int)fmin(fmax(runs / 4, images), c->trial_count), &total, error));
+    DN__TRY(dn__run_trial(c, 0, c->count, (int)fmin(fmax(runs / 4, images), c->trial_image_count), &total, error));
     if (total <= tolerance * tolerance)
         return DN_OK;
-    for (int first = 0; first < c->count; first += together) {
-        const int end = dn__min(first + together, c->count);
+    for (int first = 0; first < c->count; first += group_size) {
+        const int end = dn__min(first + group_size, c->count);
         double deviation;
-        DN__TRY(dn__trial(c, first, end, images, &deviation, error));
+        DN__TRY(dn__run_trial(c, first, end, images, &deviation, error));
         for (int i = first; i < end; i++)
             c->candidates[i].error = deviation / (end - first);
         sum += deviation;
     }
     for (int i = 0; i < c->count; i++)
         c->candidates[i].is_rounded = 1;
-    for (double left = sum; left * total / sum > tolerance * tolerance;) {
+    for (double remaining_error = sum; remaining_error * total / sum > tolerance * tolerance;) {
         dn__quantizable *worst = NULL;
         for (dn__quantizable *one = c->candidates; one < c->candidates + c->count; one++)
             if (one->is_rounded && (!worst || one->error * worst->cost > worst->error * one->cost))
@@ -26965,7 +27092,7 @@ static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_err
         if (!worst)
             break;
         worst->is_rounded = 0;
-        left -= worst->error;
+        remaining_error -= worst->error;
     }
     return DN_OK;
 }
@@ -26976,8 +27103,8 @@ static dn_status dn__observe_images(dn__calibration *c, const char *const *paths
 {
     const int spacing = dn__ceil_div(count, DN__TRIAL_IMAGES);
     for (c->images_seen = 0; c->images_seen < count; c->images_seen++) {
-        dn__trial_image *trial = c->images_seen % spacing ? NULL : &c->trials[c->trial_count++];
-        dn_image passing, *image = trial ? &trial->image : &passing;
+        dn__trial_image *trial = c->images_seen % spacing ? NULL : &c->trials[c->trial_image_count++];
+        dn_image temporary, *image = trial ? &trial->image : &temporary;
         DN__TRY(dn_image_load_as(image, paths[c->images_seen], &c->net->info.image, error));
         dn_status status = dn__run_sample(c->net, image, trial, error);
         if (!trial)
@@ -26998,8 +27125,8 @@ static dn_status dn__observe_images(dn__calibration *c, const char *const *paths
 #ifndef DARKNET_NO_ONNX
 static dn__onnx_model *dn__net_onnx(const dn_net *net)
 {
-    const dn__description *description = &net->model->description;
-    return description->front_end == &dn__onnx_front_end ? (dn__onnx_model *)description->content : NULL;
+    const dn__parsed_model *parsed_model = &net->model->parsed_model;
+    return parsed_model->front_end == &dn__onnx_front_end ? (dn__onnx_model *)parsed_model->content : NULL;
 }
 #endif
 
@@ -27010,7 +27137,7 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
     const dn__parameter *p = &graph->parameters[node->weights];
     int users = 0;
     if (!dn__may_use_low_precision(graph, node) || p->row_length < DN__LEAST_QUANTIZED_FAN_IN || p->binary ||
-        p->stored_rows < p->rows || graph->state_count)
+        p->rows_in_file < p->rows || graph->state_count)
         return 0;
     for (int i = 0; i < graph->node_count; i++)
         users += graph->nodes[i].weights == node->weights;
@@ -27023,7 +27150,7 @@ static int dn__may_quantize(const dn_net *net, const dn__graph *graph, const dn_
 
 /* Lists the convolutions that may be quantised, each with a histogram and the cost of leaving it in float. A second
  * graph, with all of them in int8, shows which inputs must share a range: those that are linked by ops that only move
- * values, such as a concatenation. Such a group that some op needs in float (`mixed`) shares none. The cost is the
+ * values, such as a concatenation. Such a group that some op needs in float shares none. The cost is the
  * convolution's share of the network's FLOPs plus its share of the parameters. */
 static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
 {
@@ -27036,15 +27163,15 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
         if (dn__may_quantize(net, &graph, node))
             node->op.conv.input = dn__quantization_to(DN__I8, 1, 0);
     dn__group_values(&graph, /* float_convs_may_round */ 0);
-    for (int i = 0; i < net->plan.op_count - net->tail_ops; i++) {
+    for (int i = 0; i < net->plan.op_count - net->ops_after_heads; i++) {
         const dn__node *node = &net->graph.nodes[i];
         const dn__op *op = &net->plan.ops[i];
         if (!dn__may_quantize(net, &net->graph, node))
             continue;
-        dn__quantizable *candidate = c->candidate_of[i] = &c->candidates[c->count++];
+        dn__quantizable *candidate = c->candidate_of_op[i] = &c->candidates[c->count++];
         const dn__value group = dn__group_of(&graph, node->src[0]);
         candidate->op = i;
-        candidate->group = graph.values[group].mixed ? DN__NO_VALUE : group;
+        candidate->group = graph.values[group].group_is_mixed ? DN__NO_VALUE : group;
         candidate->cost = (double)dn__fan_in(op) * op->dst.c *
                           (2. * op->dst.h * op->dst.w / fmax(net->info.flops, 1) + 1 / (double)net->info.parameters);
         if ((candidate->histogram = DN__NEW(&net->arena, double, DN__BINS)) == NULL)
@@ -27066,9 +27193,9 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     DN__TRY(dn__net_allocate(net, NULL, error));
     c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer_floats(&net->graph));
     c->candidates = DN__NEW(&net->arena, dn__quantizable, net->plan.op_count);
-    c->candidate_of = DN__NEW(&net->arena, dn__quantizable *, net->plan.op_count);
+    c->candidate_of_op = DN__NEW(&net->arena, dn__quantizable *, net->plan.op_count);
     c->trials = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
-    if (!c->buffer || !c->candidates || !c->candidate_of || !c->trials)
+    if (!c->buffer || !c->candidates || !c->candidate_of_op || !c->trials)
         return dn__out_of_memory(error, dn__filter_buffer_floats(&net->graph) * sizeof(float));
     return dn__list_candidates(c, error);
 }
@@ -27079,20 +27206,24 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
 static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn__writer *writer, dn_error *error)
 {
     const dn__parameter *parameters = net->graph.parameters + 1;
-    const dn__dialect *dialect = &dn__net_cfg(net)->dialect;
+    const dn__file_variant *file_variant = &dn__net_cfg(net)->file_variant;
     dn_weights all;
     memset(&all, 0, sizeof all);
     dn_status status = dn__read_parameters(&all, net, weights, /* seed */ 0, error);
-    dn__quantized_header header = {"",       DN__QUANTIZED_VERSION,       (uint32_t)all.count,
-                                   all.seen, (uint32_t)dialect->pjreddie, (uint32_t)dialect->ignores_dontload};
+    dn__quantized_header header = {"",
+                                   DN__QUANTIZED_VERSION,
+                                   (uint32_t)all.count,
+                                   all.seen,
+                                   (uint32_t)file_variant->pjreddie,
+                                   (uint32_t)file_variant->ignores_dontload};
     memcpy(header.magic, DN__QUANTIZED_MAGIC, sizeof header.magic);
     dn__write(writer, &header, sizeof header);
     for (const dn__parameter *p = parameters; p < parameters + all.count; p++) {
-        const dn__quantized_entry entry = {p->stored_rows, p->row_length, p->input.scale, p->input.zero_point};
+        const dn__quantized_entry entry = {p->rows_in_file, p->row_length, p->input.scale, p->input.zero_point};
         dn__write(writer, &entry, sizeof entry);
     }
     for (int i = 0; i < all.count && !status; i++)
-        for (size_t row = 0; row < (size_t)parameters[i].stored_rows; row++) {
+        for (size_t row = 0; row < (size_t)parameters[i].rows_in_file; row++) {
             const float *values = all.items[i].values + row * parameters[i].row_length;
             if (parameters[i].input.type == DN__I8) {
                 const float scale = dn__write_int8_filter(writer, values, parameters[i].row_length);
@@ -27110,25 +27241,25 @@ static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn
 static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *report)
 {
     const dn__plan *plan = &c->net->plan;
-    double products = DBL_MIN, values = DBL_MIN;
+    double multiply_adds = DBL_MIN, input_values = DBL_MIN;
     for (int i = 0; i < plan->op_count; i++) {
         const dn__op *op = &plan->ops[i];
-        const dn__quantizable *candidate = c->candidate_of[i];
+        const dn__quantizable *candidate = c->candidate_of_op[i];
         if (op->kind != DN__OP_CONV)
             continue;
-        products += (double)dn__fan_in(op) * dn__size(&op->dst);
+        multiply_adds += (double)dn__fan_in(op) * dn__size(&op->dst);
         report->convolutions++;
         report->sensitive += candidate && !candidate->is_rounded;
         if (!candidate || !candidate->is_rounded)
             continue;
-        c->net->graph.parameters[c->net->graph.nodes[i].weights].input = candidate->input;
+        c->net->graph.parameters[c->net->graph.nodes[i].weights].input = candidate->input_quantization;
         report->quantized++;
         report->quantized_share += (double)dn__fan_in(op) * dn__size(&op->dst);
-        report->clipped += candidate->clipped * dn__size(&op->src[0]);
-        values += dn__size(&op->src[0]);
+        report->clipped += candidate->clipped_share * dn__size(&op->src[0]);
+        input_values += dn__size(&op->src[0]);
     }
-    report->quantized_share /= products;
-    report->clipped /= values;
+    report->quantized_share /= multiply_adds;
+    report->clipped /= input_values;
 }
 
 /* Writes the model, loads it again as a user would to measure its deviation, and only then puts it at its path. */
@@ -27151,7 +27282,7 @@ static dn_status dn__save_quantized(dn__calibration *c, const char *path, const 
     dn_status status =
         dn_net_load(&quantized, cfg ? cfg : writer.draft.path, cfg ? writer.draft.path : NULL, &options, error);
     if (!status)
-        status = dn__squared_deviation(c, quantized, c->trial_count, &report->deviation, error);
+        status = dn__squared_deviation(c, quantized, c->trial_image_count, &report->deviation, error);
     report->deviation = sqrt(report->deviation);
     dn_net_free(quantized);
     return dn__writer_commit(&writer, status, error);
@@ -27203,7 +27334,7 @@ DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char 
         in_float.hooks = options->network->hooks;
     }
     dn_net *net = NULL;
-    dn__files files;
+    dn__model_files files;
     dn__calibration c;
     memset(&c, 0, sizeof c);
     c.weights = &files.weights;
@@ -27219,7 +27350,7 @@ DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char 
         dn__apply_calibration(&c, report);
         status = dn__save_quantized(&c, path, cfg, report, error);
     }
-    for (int i = 0; i < c.trial_count; i++)
+    for (int i = 0; i < c.trial_image_count; i++)
         dn_image_free(&c.trials[i].image);
     dn_net_free(c.net);
     dn_net_free(net);
@@ -27238,11 +27369,11 @@ DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char 
 
 /* The sums from which a loss is reported. No gradient depends on them. */
 typedef struct dn__loss_stats {
-    float errors;     /* the loss; of a head, the squared deltas of objectness and classes */
-    float box_errors; /* the squared deltas of the boxes */
-    float iou_loss;   /* 1 - IoU, or 1 - GIoU, over the positives */
-    float iou;        /* over the positives */
-    float positives;  /* the number of boxes that were assigned a label */
+    float loss;      /* the loss; of a head, the squared deltas of objectness and classes */
+    float box_loss;  /* the squared deltas of the boxes */
+    float iou_loss;  /* 1 - IoU, or 1 - GIoU, over the positives */
+    float iou;       /* over the positives */
+    float positives; /* the number of boxes that were assigned a label */
 } dn__loss_stats;
 
 /* Where and how one source image is placed on the network's input. A mosaic has four placements, and mixup two. */
@@ -27305,16 +27436,16 @@ typedef struct dn__param_chunk {
 /* What a training run keeps on the device, whatever its plan. Every pointer leads to the device, and none ever changes.
  * An iteration's batch is split into micro-batches, Darknet's subdivisions, whose deltas accumulate. */
 typedef struct dn__train_state {
-    float *values;  /* the parameters in fp32, in the order of the weights file */
-    float *deltas;  /* their accumulated deltas, on top of the momentum; then the batch norms' batch statistics */
-    float *adam[2]; /* Adam's first and second moments, or NULL for SGD */
-    float *ema;     /* the exponential moving average of `values`, or NULL */
-    const dn__param_chunk *chunks; /* all trainable parameters */
-    int chunk_count;
-    int batch;      /* images in an iteration */
-    int sequences;  /* in a micro-batch. The ops see this as their batch size */
-    int time_steps; /* in a sequence, and 1 unless the network is recurrent. Each has its own copy of the ops */
-    float momentum; /* SGD's */
+    float *parameters; /* the parameters in fp32, in the order of the weights file */
+    float *deltas;     /* their accumulated deltas, on top of the momentum; then the batch norms' batch statistics */
+    float *adam[2];    /* Adam's first and second moments, or NULL for SGD */
+    float *ema;        /* the exponential moving average of `parameters`, or NULL */
+    const dn__param_chunk *param_chunks; /* all trainable parameters */
+    int param_chunk_count;
+    int batch_images;     /* images in an iteration */
+    int micro_batch_size; /* in a micro-batch. The ops see this as their batch size */
+    int time_steps;       /* in a sequence, and 1 unless the network is recurrent. Each has its own copy of the ops */
+    float momentum;       /* SGD's */
     float betas[2], epsilon;   /* Adam's */
     int decouples_decay;       /* AdamW: the weight decay does not pass through Adam's moments */
     float batch_norm_momentum; /* the weight of a micro-batch in the running statistics */
@@ -27324,7 +27455,7 @@ typedef struct dn__train_state {
     dn__loss_stats *loss_stats;          /* [micro-batch][loss] */
     int loss_count;                      /* over all time steps */
 
-    const dn__step_params *params;
+    const dn__step_params *step_params;
     const dn__augmentation *augmentations; /* [image] of the micro-batch */
     const dn_label *labels;                /* [image][max_labels] */
     const int *identities; /* [image][max_labels]: equal for two views of one object, for the contrastive loss */
@@ -27433,9 +27564,9 @@ DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_st
                                             float variance, float count)
 {
     float *batch = train->deltas + op->batch_norm.statistics_offset + c,
-          *running = train->values + op->batch_norm.scales_offset + op->dst.c + c;
-    if (op->batch_norm.mode == DN__BATCH_NORM_CROSS_BATCH && train->params->micro_batch) {
-        float weight = 1 / (float)(train->params->micro_batch + 1), difference = mean - batch[0];
+          *running = train->parameters + op->batch_norm.scales_offset + op->dst.c + c;
+    if (op->batch_norm.mode == DN__BATCH_NORM_CROSS_BATCH && train->step_params->micro_batch) {
+        float weight = 1 / (float)(train->step_params->micro_batch + 1), difference = mean - batch[0];
         variance = (1 - weight) * (batch[op->dst.c] + weight * difference * difference) + weight * variance;
         mean = batch[0] + weight * difference;
     }
@@ -27445,7 +27576,8 @@ DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_st
     int is_folded = running[0] == 0 && running[op->dst.c] == DN__FOLDED_VARIANCE;
     float weight = is_new || is_folded ? 1 : train->batch_norm_momentum;
     if (is_folded)
-        dn__unfold_batch_norm(running - op->dst.c, train->values + op->batch_norm.biases_offset + c, mean, variance);
+        dn__unfold_batch_norm(running - op->dst.c, train->parameters + op->batch_norm.biases_offset + c, mean,
+                              variance);
     running[0] = dn__lerp(running[0], mean, weight);
     running[op->dst.c] = dn__lerp(running[op->dst.c], variance * count / dn__maxf(count - 1, 1), weight);
 }
@@ -27453,22 +27585,22 @@ DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_st
 /* One channel of a batch norm: y = factor * (x - mean) + bias. */
 typedef struct dn__batch_norm_channel {
     float mean;
-    float inverse_std; /* 1 / sqrt(variance + epsilon) */
-    float factor;      /* the learned scale (gamma) times inverse_std */
-    float bias;        /* the learned shift (beta) */
+    float inverse_std;    /* 1 / sqrt(variance + epsilon) */
+    float scale_over_std; /* the learned scale (gamma) times inverse_std */
+    float bias;           /* the learned shift (beta) */
 } dn__batch_norm_channel;
 
 /* A channel's coefficients, from the batch statistics, or from the running ones if the batch norm is frozen. */
 DN__MATH dn__batch_norm_channel dn__batch_norm_channel_of(const dn__op *op, const dn__train_state *train, int c)
 {
     const float *means = op->batch_norm.mode == DN__BATCH_NORM_FROZEN
-                             ? train->values + op->batch_norm.scales_offset + op->dst.c
+                             ? train->parameters + op->batch_norm.scales_offset + op->dst.c
                              : train->deltas + op->batch_norm.statistics_offset;
     dn__batch_norm_channel norm;
     norm.mean = means[c];
     norm.inverse_std = 1 / sqrtf(means[op->dst.c + c] + DN__BATCH_NORM_EPSILON);
-    norm.factor = train->values[op->batch_norm.scales_offset + c] * norm.inverse_std;
-    norm.bias = train->values[op->batch_norm.biases_offset + c];
+    norm.scale_over_std = train->parameters[op->batch_norm.scales_offset + c] * norm.inverse_std;
+    norm.bias = train->parameters[op->batch_norm.biases_offset + c];
     return norm;
 }
 
@@ -27491,8 +27623,8 @@ DN__MATH dn__batch_norm_terms dn__batch_norm_backward_terms(const dn__op *op, co
         return terms;
     train->deltas[op->batch_norm.biases_offset + c] += sum_g;
     train->deltas[op->batch_norm.scales_offset + c] += sum_g_centred * norm.inverse_std;
-    terms.variance_term = -norm.factor * norm.inverse_std * norm.inverse_std * sum_g_centred / count;
-    terms.mean_term = -norm.factor * sum_g / count;
+    terms.variance_term = -norm.scale_over_std * norm.inverse_std * norm.inverse_std * sum_g_centred / count;
+    terms.mean_term = -norm.scale_over_std * sum_g / count;
     return terms;
 }
 
@@ -27526,7 +27658,7 @@ DN__MATH float dn__dropout_factor(uint32_t key, uint32_t index, float probabilit
  * run. */
 DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
-    float ramp = train->params->dropblock_ramp, h = (float)op->dst.h, w = (float)op->dst.w;
+    float ramp = train->step_params->dropblock_ramp, h = (float)op->dst.h, w = (float)op->dst.w;
     float wanted = op->dropout.block_size ? (float)op->dropout.block_size : op->dropout.block_fraction * dn__minf(h, w);
     float side = dn__minf(dn__maxf(floorf(wanted * ramp), 1), dn__maxf(dn__minf(h, w) - 1, 1));
     float area = side * side / (h * w), chance = dn__minf(op->dropout.probability * ramp / area, 1);
@@ -27575,7 +27707,7 @@ DN__MATH int dn__is_window_argmax(const dn__op *op, int n, int c, int y, int x, 
 }
 
 /* The number of taps of an output's pooling window that lie inside an input of `length`. */
-DN__MATH int dn__window_cells(const dn__window *window, int output, int length)
+DN__MATH int dn__taps_inside(const dn__window *window, int output, int length)
 {
     return dn__min(dn__tap_input(window, output, window->size), length) - dn__max(dn__tap_input(window, output, 0), 0);
 }
@@ -27599,7 +27731,7 @@ DN__MATH float dn__pool_backward_at(const dn__op *op, int n, int c, int y, int x
                 weight = (float)dn__is_window_argmax(op, n, c, y, x, i, j);
             else
                 weight =
-                    op->pool.scale / (float)(dn__window_cells(&op->y, i, out->h) * dn__window_cells(&op->x, j, out->w));
+                    op->pool.scale / (float)(dn__taps_inside(&op->y, i, out->h) * dn__taps_inside(&op->x, j, out->w));
             sum += dn__get(delta, n, c, i * delta->w + j) * weight;
         }
     return sum;
@@ -27624,16 +27756,16 @@ DN__MATH float dn__add_backward_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *delta = &op->src[0], *addend = op->kind == DN__OP_ADD_BACKWARD_FIRST ? &op->src[2] : &op->dst;
     if (op->kind == DN__OP_ADD_BACKWARD_FIRST) {
-        int meets = c < addend->c && dn__shortcut_index(y, delta->h, addend->h) >= 0 &&
-                    dn__shortcut_index(x, delta->w, addend->w) >= 0;
-        return (meets ? op->add.alpha : 1) * dn__get(delta, n, c, y * delta->w + x);
+        int has_partner = c < addend->c && dn__shortcut_index(y, delta->h, addend->h) >= 0 &&
+                          dn__shortcut_index(x, delta->w, addend->w) >= 0;
+        return (has_partner ? op->add.alpha : 1) * dn__get(delta, n, c, y * delta->w + x);
     }
     int row = dn__shortcut_index(y, addend->h, delta->h), column = dn__shortcut_index(x, addend->w, delta->w);
     return c < delta->c && row >= 0 && column >= 0 ? op->add.beta * dn__get(delta, n, c, row * delta->w + column) : 0;
 }
 
 /* The delta of a broadcast multiplier: the output's delta times the other operand, summed over the broadcast axes. */
-DN__MATH float dn__gate_backward_at(const dn__op *op, int n, int c, int pixel)
+DN__MATH float dn__multiplier_backward_at(const dn__op *op, int n, int c, int pixel)
 {
     int channels = op->src[0].c / op->dst.c, pixels = op->src[0].h * op->src[0].w / (op->dst.h * op->dst.w);
     float sum = 0;
@@ -27693,7 +27825,7 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
         break;
     case DN__OP_ADD_BACKWARD_FIRST:
     case DN__OP_ADD_BACKWARD_SECOND: value = dn__add_backward_at(op, n, c, y, x); break;
-    case DN__OP_MULTIPLY_BACKWARD_GATE: value = dn__gate_backward_at(op, n, c, pixel); break;
+    case DN__OP_MULTIPLY_BACKWARD_GATE: value = dn__multiplier_backward_at(op, n, c, pixel); break;
     case DN__OP_POOL_BACKWARD: value = dn__pool_backward_at(op, n, c, y, x); break;
     case DN__OP_COPY_BACKWARD: value = dn__copy_backward_at(op, n, c, pixel); break;
     case DN__OP_NORMALIZE_CHANNELS_BACKWARD: value = dn__normalize_channels_backward_at(op, n, c, pixel); break;
@@ -27714,9 +27846,10 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
 DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
                             int64_t i)
 {
-    float value = train->values[i], rate = params->learning_rate * chunk->rate_factor, delta = train->deltas[i];
+    float value = train->parameters[i], rate = params->learning_rate * chunk->rate_factor, delta = train->deltas[i];
     float coupled_decay = train->decouples_decay ? 0 : chunk->decay;
-    delta = (dn__is_finite(delta) ? params->spike_factor * delta : 0) - coupled_decay * (float)train->batch * value;
+    delta =
+        (dn__is_finite(delta) ? params->spike_factor * delta : 0) - coupled_decay * (float)train->batch_images * value;
     if (params->iteration < chunk->first_iteration) {
         delta = 0;
     } else if (train->adam[0]) {
@@ -27727,13 +27860,13 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
             rate * mean * params->bias_corrections[0] / (sqrtf(square * params->bias_corrections[1]) + train->epsilon);
         delta = 0;
     } else {
-        value += rate / (float)train->batch * delta;
+        value += rate / (float)train->batch_images * delta;
     }
     if (chunk->clip > 0 && params->iteration >= chunk->first_iteration)
         value = dn__minf(dn__maxf(value, -chunk->clip), chunk->clip);
     if (params->ema)
         train->ema[i] = params->ema == DN__EMA_START ? value : dn__lerp(value, train->ema[i], params->ema_decay);
-    train->values[i] = params->ema == DN__EMA_APPLY ? train->ema[i] : value;
+    train->parameters[i] = params->ema == DN__EMA_APPLY ? train->ema[i] : value;
     train->deltas[i] = delta * train->momentum;
 }
 
@@ -27747,8 +27880,8 @@ DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params 
 DN__MATH void dn__jitter_hsv(const dn__placement *placement, float rgb[3])
 {
     float r = rgb[0], g = rgb[1], b = rgb[2], brightest = dn__maxf(r, dn__maxf(g, b));
-    float range = brightest - dn__minf(r, dn__minf(g, b)), safe = dn__maxf(range, 1e-10f);
-    float sextant = r == brightest ? (g - b) / safe : g == brightest ? 2 + (b - r) / safe : 4 + (r - g) / safe;
+    float range = brightest - dn__minf(r, dn__minf(g, b)), divisor = dn__maxf(range, 1e-10f);
+    float sextant = r == brightest ? (g - b) / divisor : g == brightest ? 2 + (b - r) / divisor : 4 + (r - g) / divisor;
     float value = dn__minf(brightest * placement->exposure, 1);
     float chroma = value * dn__minf(range * placement->saturation / dn__maxf(brightest, 1e-10f), 1);
     for (int c = 0; c < 3; c++) {
@@ -27769,12 +27902,13 @@ DN__MATH void dn__sample_placement(const dn__placement *placement, int channels,
     int inside = source_x >= -.5f && source_x <= right + .5f && source_y >= -.5f && source_y <= bottom + .5f;
     source_x = dn__minf(dn__maxf(source_x, 0), right);
     source_y = dn__minf(dn__maxf(source_y, 0), bottom);
-    int column = (int)source_x, row = (int)source_y, next = column + 1 < placement->width ? channels : 0;
+    int column = (int)source_x, row = (int)source_y, next_column_offset = column + 1 < placement->width ? channels : 0;
     const unsigned char *upper = placement->pixels + ((size_t)row * placement->width + column) * channels;
     const unsigned char *lower = upper + (row + 1 < placement->height ? (size_t)placement->width * channels : 0);
     for (int c = 0; c < 4 && c < channels; c++)
         rgb[c] = inside ? dn__lerp(dn__lerp(upper[c], lower[c], source_y - (float)row),
-                                   dn__lerp(upper[c + next], lower[c + next], source_y - (float)row),
+                                   dn__lerp(upper[c + next_column_offset], lower[c + next_column_offset],
+                                            source_y - (float)row),
                                    source_x - (float)column) *
                               (1.f / 255)
                         : placement->fill[c];
@@ -27892,8 +28026,8 @@ DN__MATH float dn__box_similarity(dn__box_metric metric, dn_box a, dn_box b)
 {
     float iou = dn__iou(a, b);
     if (metric == DN__GIOU) {
-        float enclosing = dn__axis_overlap_of(a.x, a.width, b.x, b.width).span *
-                          dn__axis_overlap_of(a.y, a.height, b.y, b.height).span;
+        float enclosing = dn__axis_overlap_of(a.x, a.width, b.x, b.width).enclosing_length *
+                          dn__axis_overlap_of(a.y, a.height, b.y, b.height).enclosing_length;
         return enclosing > 0 ? iou - 1 + (a.width * a.height + b.width * b.height) / (1 + iou) / enclosing : iou;
     }
     if (metric == DN__DIOU)
@@ -27911,9 +28045,11 @@ DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_
     const dn__axis_overlap axes[2] = {dn__axis_overlap_of(box.x, box.width, label.x, label.width),
                                       dn__axis_overlap_of(box.y, box.height, label.y, label.height)};
     const float offsets[2] = {label.x - box.x, label.y - box.y}, cross_sizes[2] = {box.height, box.width};
-    float intersection = axes[0].overlap * axes[1].overlap, enclosing = axes[0].span * axes[1].span;
+    float intersection = axes[0].overlap * axes[1].overlap,
+          enclosing = axes[0].enclosing_length * axes[1].enclosing_length;
     float union_area = box.width * box.height + label.width * label.height - intersection;
-    float diagonal = axes[0].span * axes[0].span + axes[1].span * axes[1].span;
+    float diagonal =
+        axes[0].enclosing_length * axes[0].enclosing_length + axes[1].enclosing_length * axes[1].enclosing_length;
     float distance = offsets[0] * offsets[0] + offsets[1] * offsets[1];
     int has_iou_term = union_area > 0 && (metric == DN__IOU || (axes[0].overlap > 0 && axes[1].overlap > 0));
     for (int i = 0; i < 2; i++) {
@@ -27922,7 +28058,7 @@ DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_
         for (int high = 0; high < 2; high++) {
             float d_intersection = cross->overlap * (high ? axis->high_inside : axis->low_inside);
             float d_union = cross_sizes[i] - d_intersection;
-            float d_enclosing = cross->span * (high ? axis->high_outside : axis->low_outside);
+            float d_enclosing = cross->enclosing_length * (high ? axis->high_outside : axis->low_outside);
             edges[high] =
                 has_iou_term ? (union_area * d_intersection - intersection * d_union) / (union_area * union_area) : 0;
             if (metric == DN__GIOU && enclosing > 0)
@@ -27931,7 +28067,7 @@ DN__MATH void dn__box_similarity_gradient(dn__box_metric metric, dn_box box, dn_
         gradient[i] = edges[1] - edges[0];
         gradient[2 + i] = edges[1] + edges[0];
         if ((metric == DN__DIOU || metric == DN__CIOU) && diagonal > 0) {
-            float diagonal_term = axis->span * distance / (diagonal * diagonal);
+            float diagonal_term = axis->enclosing_length * distance / (diagonal * diagonal);
             gradient[i] += 2 * offsets[i] / diagonal - 2 * diagonal_term * (axis->high_outside - axis->low_outside);
             gradient[2 + i] += diagonal_term * (axis->high_outside + axis->low_outside);
         }
@@ -27953,7 +28089,7 @@ typedef struct dn__anchor_loss {
     const dn__op *op;
     const dn__loss_config *config;
     const float *class_weights; /* or NULL */
-    int n, pixel, index;        /* the image, the cell, and the box in that cell */
+    int n, pixel, box_index;    /* the image, the cell, and the box in that cell */
     float grid_size[2];         /* columns and rows */
     float cell[2];              /* the cell's column and row */
     float anchor_units[2];      /* the image's width and height in the anchors' unit, which is pixels or cells */
@@ -27967,7 +28103,7 @@ typedef struct dn__anchor_loss {
     float object_delta;
     /* A class that is not among the true ones has the delta class_scale * (negative_target - probability). */
     float class_scale, negative_target;
-    int true_count; /* 0 if the box has no label, and then its classes have no deltas */
+    int true_class_count; /* 0 if the box has no label, and then its classes have no deltas */
     int true_classes[DN__MAX_TRUE_CLASSES];
     float true_deltas[DN__MAX_TRUE_CLASSES];
 } dn__anchor_loss;
@@ -27981,7 +28117,7 @@ DN__MATH float dn__raw_prediction(const dn__anchor_loss *p, int index, int chann
 /* A channel of the box, after the head's activation. */
 DN__MATH float dn__prediction(const dn__anchor_loss *p, int channel)
 {
-    return dn__anchor_output(&p->op->loss.head, channel, dn__raw_prediction(p, p->index, channel));
+    return dn__anchor_output(&p->op->loss.head, channel, dn__raw_prediction(p, p->box_index, channel));
 }
 
 /* The box's probability of a class: by a softmax among its siblings if src[1] is a tree of classes (YOLO9000), and
@@ -27991,8 +28127,8 @@ DN__MATH float dn__class_probability(const dn__anchor_loss *p, int class_id)
     int channel = p->op->loss.head.channels_per_box - p->op->loss.head.classes + class_id;
     if (p->op->src[1].c)
         return dn__sibling_probability(dn__tree_of(p->op), class_id, &p->op->src[0], p->n,
-                                       p->index * p->op->loss.head.channels_per_box + channel - class_id, p->pixel);
-    return p->op->loss.head.anchor.softmax ? expf(dn__raw_prediction(p, p->index, channel) - p->log_sum_exp)
+                                       p->box_index * p->op->loss.head.channels_per_box + channel - class_id, p->pixel);
+    return p->op->loss.head.anchor.softmax ? expf(dn__raw_prediction(p, p->box_index, channel) - p->log_sum_exp)
                                            : dn__prediction(p, channel);
 }
 
@@ -28022,8 +28158,8 @@ DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
     p->objectness = dn__prediction(p, objectness);
     if (head->anchor.softmax && !p->op->src[1].c)
         p->log_sum_exp =
-            dn__log_sum_exp(in, p->n, p->index * head->channels_per_box + objectness + 1, head->classes, p->pixel);
-    p->box = dn__anchor_box(p, p->config->mask[p->index]);
+            dn__log_sum_exp(in, p->n, p->box_index * head->channels_per_box + objectness + 1, head->classes, p->pixel);
+    p->box = dn__anchor_box(p, p->config->mask[p->box_index]);
     p->box.width *= dn__anchor_factor(head, p->outputs[2]);
     p->box.height *= dn__anchor_factor(head, p->outputs[3]);
     p->box.x = (p->cell[0] + p->outputs[0]) / p->grid_size[0] + head->anchor.centre_offset * p->box.width;
@@ -28036,7 +28172,7 @@ DN__MATH void dn__decode_prediction(dn__anchor_loss *p, const dn__tensor *input)
 DN__MATH void dn__box_errors(const dn__anchor_loss *p, dn_box label, float errors[4])
 {
     const dn__head *head = &p->op->loss.head;
-    dn_box anchor = dn__anchor_box(p, p->config->mask[p->index]);
+    dn_box anchor = dn__anchor_box(p, p->config->mask[p->box_index]);
     const float centres[2] = {label.x - head->anchor.centre_offset * label.width,
                               label.y - head->anchor.centre_offset * label.height};
     const float ratios[2] = {label.width / anchor.width, label.height / anchor.height};
@@ -28064,11 +28200,11 @@ DN__MATH int dn__in_cell(const dn__anchor_loss *p, dn_box label)
 DN__MATH void dn__set_true_class(dn__anchor_loss *p, int class_id, float delta)
 {
     int i = 0;
-    while (i < p->true_count && p->true_classes[i] != class_id)
+    while (i < p->true_class_count && p->true_classes[i] != class_id)
         i++;
     if (i == DN__MAX_TRUE_CLASSES)
         return;
-    p->true_count = dn__max(p->true_count, i + 1);
+    p->true_class_count = dn__max(p->true_class_count, i + 1);
     p->true_classes[i] = class_id;
     p->true_deltas[i] = delta;
 }
@@ -28079,7 +28215,7 @@ DN__MATH void dn__set_true_class(dn__anchor_loss *p, int class_id, float delta)
 DN__MATH void dn__set_only_true_class(dn__anchor_loss *p, int class_id, float weight, float scale)
 {
     float output = dn__class_probability(p, class_id), q = output + 1e-15f;
-    p->true_count = 0;
+    p->true_class_count = 0;
     p->negative_target = p->config->focal ? 0 : p->config->label_smoothing / 2;
     p->class_scale = p->config->focal ? scale * .5f * (1 - q) * (1 - q - 2 * q * logf(q)) : scale;
     dn__set_true_class(p, class_id,
@@ -28091,14 +28227,15 @@ DN__MATH void dn__set_only_true_class(dn__anchor_loss *p, int class_id, float we
 DN__MATH float dn__class_delta(const dn__anchor_loss *p, int class_id)
 {
     const dn__tree_node *tree = dn__tree_of(p->op);
-    for (int i = 0; i < p->true_count; i++)
+    for (int i = 0; i < p->true_class_count; i++)
         if (p->true_classes[i] == class_id)
             return p->true_deltas[i];
-    if (tree && p->true_count)
+    if (tree && p->true_class_count)
         for (int c = p->true_classes[0]; c >= 0; c = (int)tree[c].parent)
             if (tree[c].first_sibling == tree[class_id].first_sibling)
                 return p->class_scale * ((float)(c == class_id) - dn__class_probability(p, class_id));
-    return p->true_count && !tree ? p->class_scale * (p->negative_target - dn__class_probability(p, class_id)) : 0;
+    return p->true_class_count && !tree ? p->class_scale * (p->negative_target - dn__class_probability(p, class_id))
+                                        : 0;
 }
 
 /* Adds a box that was assigned a label to the reported statistics. */
@@ -28121,7 +28258,7 @@ DN__MATH float dn__class_weight(const dn__anchor_loss *p, const dn_label *label)
 DN__MATH void dn__yolo_class_loss(dn__anchor_loss *p, const dn_label *label)
 {
     float weight = dn__class_weight(p, label);
-    if (p->true_count)
+    if (p->true_class_count)
         dn__set_true_class(p, label->class_id,
                            weight * (1 - p->config->label_smoothing / 2 - dn__class_probability(p, label->class_id)));
     else
@@ -28172,12 +28309,13 @@ DN__MATH int dn__anchor_matches(const dn__anchor_loss *p, dn_box label)
 {
     const dn__loss_config *config = p->config;
     dn_box size = dn__box(0, 0, label.width, label.height);
-    int own = config->mask[p->index], best = 0;
+    int own_anchor = config->mask[p->box_index], best = 0;
     for (int anchor = 1; anchor < config->anchor_count; anchor++)
         if (dn__iou(dn__anchor_box(p, anchor), size) > dn__iou(dn__anchor_box(p, best), size))
             best = anchor;
-    return best == own || (config->anchor_thresh < 1 && dn__box_similarity(config->anchor_match, dn__anchor_box(p, own),
-                                                                           size) > config->anchor_thresh);
+    return best == own_anchor ||
+           (config->anchor_thresh < 1 &&
+            dn__box_similarity(config->anchor_match, dn__anchor_box(p, own_anchor), size) > config->anchor_thresh);
 }
 
 /* For the label that the predicted box overlaps most, by `iou`: above ignore_thresh a box that is sure of some class is
@@ -28225,7 +28363,7 @@ DN__MATH void dn__yolo_loss(dn__anchor_loss *p, const dn_label *labels, int coun
         dn__yolo_box_loss(p, label);
         dn__count_positive(p, label->box, stats);
     }
-    if (!p->true_count || p->object_delta == 0 || !(gaussian || config->anchor_thresh < 1))
+    if (!p->true_class_count || p->object_delta == 0 || !(gaussian || config->anchor_thresh < 1))
         return;
     for (int c = 0; c < p->op->loss.head.classes; c++)
         positive_classes += dn__class_delta(p, c) > 0;
@@ -28281,13 +28419,13 @@ DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int co
             dn__set_only_true_class(p, labels[nearest].class_id, /* weight */ 1,
                                     config->class_scale * (config->classfix == 2 ? p->objectness : 1));
     }
-    dn_box anchor = dn__anchor_box(p, p->index);
+    dn_box anchor = dn__anchor_box(p, p->box_index);
     anchor.x = (p->cell[0] + .5f) / p->grid_size[0];
     anchor.y = (p->cell[1] + .5f) / p->grid_size[1];
     if (warming_up)
         dn__region_box_loss(p, anchor, .01f);
     for (const dn_label *label = labels; label < labels + count; label++) {
-        if (!dn__in_cell(p, label->box) || dn__region_best_box(p, label->box) != p->index)
+        if (!dn__in_cell(p, label->box) || dn__region_best_box(p, label->box) != p->box_index)
             continue;
         dn__region_box_loss(p, label->box, config->box_scale);
         p->object_delta =
@@ -28304,14 +28442,14 @@ DN__MATH int dn__yolov1_best_box(dn__anchor_loss p, const dn__tensor *input, dn_
 {
     float best_fit = -FLT_MAX;
     int best = 0;
-    for (p.index = 0; p.index < p.op->loss.head.boxes_per_cell; p.index++) {
+    for (p.box_index = 0; p.box_index < p.op->loss.head.boxes_per_cell; p.box_index++) {
         dn__decode_prediction(&p, input);
         float iou = dn__iou(p.box, label);
         float fit = iou > 0 ? iou
                             : -hypotf(hypotf(p.box.x - label.x, p.box.y - label.y),
                                       hypotf(p.box.width - label.width, p.box.height - label.height));
         if (fit > best_fit)
-            best = p.index;
+            best = p.box_index;
         best_fit = dn__maxf(best_fit, fit);
     }
     return best;
@@ -28331,7 +28469,7 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
         label++;
     if (label == labels + count)
         return;
-    if (!p->index)
+    if (!p->box_index)
         dn__set_only_true_class(p, label->class_id, /* weight */ 1, config->class_scale);
     int responsible;
     if (random_box >= 0)
@@ -28340,7 +28478,7 @@ DN__MATH void dn__yolov1_loss(dn__anchor_loss *p, const dn__tensor *input, const
         responsible = label->box.width * label->box.height < .1f && boxes > 1;
     else
         responsible = dn__yolov1_best_box(*p, input, label->box);
-    if (responsible != p->index)
+    if (responsible != p->box_index)
         return;
     p->object_delta = config->object_scale * ((config->rescore ? dn__iou(p->box, label->box) : 1) - p->objectness);
     dn__box_errors(p, label->box, p->box_delta);
@@ -28375,7 +28513,7 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
     const dn__head *head = &op->loss.head;
     const dn__augmentation *augmentation = &train->augmentations[dn__image_index(op, train, n)];
     const dn_label *labels = train->labels + dn__image_index(op, train, n) * train->max_labels;
-    int count = augmentation->label_count, seen = train->params->seen, nearest = 0;
+    int count = augmentation->label_count, seen = train->step_params->seen, nearest = 0;
     float best_iou = 0;
     dn__anchor_loss p;
     memset(&p, 0, sizeof p);
@@ -28384,7 +28522,7 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
     p.class_weights = p.config->class_weights_offset < 0 ? NULL : train->class_weights + p.config->class_weights_offset;
     p.n = n;
     p.pixel = item / head->boxes_per_cell;
-    p.index = item % head->boxes_per_cell;
+    p.box_index = item % head->boxes_per_cell;
     dn__decode_prediction(&p, input);
     for (int i = 0; i < count; i++) {
         float iou = dn__iou(p.box, labels[i].box);
@@ -28407,10 +28545,10 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
     for (int channel = 0; channel < head->channels_per_box; channel++) {
         float delta = dn__channel_delta(&p, channel);
         if (channel < dn__objectness_channel(head))
-            stats->box_errors += delta * delta;
+            stats->box_loss += delta * delta;
         else
-            stats->errors += delta * delta;
-        dn__put(&op->dst, n, p.index * head->channels_per_box + channel, p.pixel, p.config->scale * delta);
+            stats->loss += delta * delta;
+        dn__put(&op->dst, n, p.box_index * head->channels_per_box + channel, p.pixel, p.config->scale * delta);
     }
 }
 
@@ -28422,7 +28560,8 @@ DN__MATH void dn__head_loss_at(const dn__op *op, const dn__train_state *train, c
 
 /* The index, counted [cell][box], of the embedding that stands for a label: that of the label's cell and its best
  * anchor. `input` is the network's input, in whose pixels the anchors are. */
-DN__MATH int dn__embedding_item(const dn__op *op, const dn__loss_config *config, const dn__tensor *input, dn_box label)
+DN__MATH int dn__label_embedding_index(const dn__op *op, const dn__loss_config *config, const dn__tensor *input,
+                                       dn_box label)
 {
     dn_box size = dn__box(0, 0, label.width * (float)input->w, label.height * (float)input->h);
     float best_iou = 0;
@@ -28464,32 +28603,35 @@ DN__MATH float dn__embedding_dot(const dn__op *op, int n, int item, int m, int o
  * The label's negative pairs together weigh at most as much as negatives_weight positive ones. Adds the deltas of up to
  * DN__EMBEDDING_CHUNK components, and returns the label's half of the pairs' loss. */
 DN__MATH float dn__contrastive_pairs(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n,
-                                     int item, int identity, int first_component, float deltas[DN__EMBEDDING_CHUNK])
+                                     int embedding, int identity, int first_component,
+                                     float deltas[DN__EMBEDDING_CHUNK])
 {
     const dn__loss_config *config = &train->loss_configs[op->loss.index];
-    int span = config->anchor_count ? DN__CONTRAST_IMAGES : train->sequences, first = n / span * span, labels = 0;
-    int end = dn__min(first + span, train->sequences),
+    int group_images = config->anchor_count ? DN__CONTRAST_IMAGES : train->micro_batch_size,
+        first = n / group_images * group_images, labels = 0;
+    int end = dn__min(first + group_images, train->micro_batch_size),
         components = dn__min(op->loss.embedding_size - first_component, DN__EMBEDDING_CHUNK);
-    float length = sqrtf(dn__embedding_dot(op, n, item, n, item) + 1e-12f), logit_scale = 5 / config->temperature,
-          loss = 0;
+    float norm = sqrtf(dn__embedding_dot(op, n, embedding, n, embedding) + 1e-12f),
+          logit_scale = 5 / config->temperature, loss = 0;
     for (int m = first; m < end; m++)
         labels += train->augmentations[dn__image_index(op, train, m)].label_count;
     for (int m = first; m < end; m++) {
         size_t index = dn__image_index(op, train, m), at = index * train->max_labels;
         for (int i = 0; i < train->augmentations[index].label_count; i++) {
-            int other = dn__embedding_item(op, config, input, train->labels[at + i].box),
+            int other = dn__label_embedding_index(op, config, input, train->labels[at + i].box),
                 same = train->identities[at + i] == identity;
-            if (m == n && other == item)
+            if (m == n && other == embedding)
                 continue;
-            float other_length = sqrtf(dn__embedding_dot(op, m, other, m, other) + 1e-12f);
-            float cosine = dn__embedding_dot(op, n, item, m, other) / (length * other_length), sign = same ? 1.f : -1.f;
+            float other_norm = sqrtf(dn__embedding_dot(op, m, other, m, other) + 1e-12f);
+            float cosine = dn__embedding_dot(op, n, embedding, m, other) / (norm * other_norm),
+                  sign = same ? 1.f : -1.f;
             float p_correct = dn__logistic(sign * logit_scale * (cosine - .5f)),
                   weight = same ? 1 : dn__minf(config->negatives_weight / (float)labels, 1);
-            float d_cosine = weight * sign * logit_scale * (1 - p_correct) / length;
+            float d_cosine = weight * sign * logit_scale * (1 - p_correct) / norm;
             loss -= weight * logf(p_correct) / 2;
             for (int k = 0; k < components; k++)
-                deltas[k] += d_cosine * (dn__embedding_at(op, m, other, first_component + k) / other_length -
-                                         cosine * dn__embedding_at(op, n, item, first_component + k) / length);
+                deltas[k] += d_cosine * (dn__embedding_at(op, m, other, first_component + k) / other_norm -
+                                         cosine * dn__embedding_at(op, n, embedding, first_component + k) / norm);
         }
     }
     return loss;
@@ -28502,13 +28644,14 @@ DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *t
                                       int item, dn__loss_stats *stats)
 {
     const dn__loss_config *config = &train->loss_configs[op->loss.index];
-    size_t index = dn__image_index(op, train, n), at = index * train->max_labels;
+    size_t index = dn__image_index(op, train, n), first_label = index * train->max_labels;
     for (int first = 0; first < op->loss.embedding_size; first += DN__EMBEDDING_CHUNK) {
         float deltas[DN__EMBEDDING_CHUNK] = {0}, loss = 0;
         for (int i = 0; i < train->augmentations[index].label_count; i++)
-            if (dn__embedding_item(op, config, input, train->labels[at + i].box) == item)
-                loss += dn__contrastive_pairs(op, train, input, n, item, train->identities[at + i], first, deltas);
-        stats->errors += first ? 0 : loss;
+            if (dn__label_embedding_index(op, config, input, train->labels[first_label + i].box) == item)
+                loss +=
+                    dn__contrastive_pairs(op, train, input, n, item, train->identities[first_label + i], first, deltas);
+        stats->loss += first ? 0 : loss;
         for (int k = 0; k < dn__min(op->loss.embedding_size - first, DN__EMBEDDING_CHUNK); k++)
             dn__put(&op->dst, n, item % op->loss.embeddings_per_cell * op->loss.embedding_size + first + k,
                     item / op->loss.embeddings_per_cell, dn__clip_delta(config->scale * deltas[k], config->max_delta));
@@ -28544,7 +28687,7 @@ DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *trai
             for (int i = 0; i < DN__MAX_INSTANCES; i++)
                 if (counts[i]) /* towards the mean of the pixel's own instance, and away from the others' */
                     delta += (sums[i] / counts[i] < output) == (targets[pixel] == (float)(i + 1)) ? -weight : weight;
-        stats->errors += delta * delta;
+        stats->loss += delta * delta;
         dn__put(&op->dst, n, c, pixel, delta);
     }
 }
@@ -28565,7 +28708,7 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
         for (int i = 0; i < (int)node->siblings; i++) /* siblings without a true class learn nothing */
             true_siblings += targets[(int)node->first_sibling + i];
     float delta = config->cost == DN__COST_MASKED_SSE && target == -1234 ? 0 : target - true_siblings * output,
-          size = fabsf(delta);
+          magnitude = fabsf(delta);
     float error = delta * delta;
     if (config->cost == DN__COST_CROSS_ENTROPY) {
         const float smallest = op->src[0].type == DN__F16 ? 6e-8f : FLT_MIN; /* that the tensor tells from 0 */
@@ -28575,13 +28718,13 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
     } else if (config->cost == DN__COST_WGAN) {
         error = target != 0 ? -output : output;
         delta = target > 0 ? 1.f : -1.f;
-    } else if (config->cost == DN__COST_L1 || (config->cost == DN__COST_SMOOTH_L1 && size >= 1)) {
-        error = config->cost == DN__COST_L1 ? size : 2 * size - 1;
+    } else if (config->cost == DN__COST_L1 || (config->cost == DN__COST_SMOOTH_L1 && magnitude >= 1)) {
+        error = config->cost == DN__COST_L1 ? magnitude : 2 * magnitude - 1;
         delta = delta > 0 ? 1.f : -1.f;
     } else if (config->cost == DN__COST_SEGMENTATION && target == 0) {
         delta *= config->no_object_scale;
     }
-    stats->errors += error;
+    stats->loss += error;
     int pixels = op->src[0].h * op->src[0].w;
     dn__put(&op->dst, n, index / pixels, index % pixels, fabsf(delta) < config->min_error ? 0 : config->scale * delta);
 }
@@ -28619,7 +28762,7 @@ DN__MATH dn__image_labels dn__labels_of(const dn__op *op, const dn__train_state 
 }
 
 /* A cell, which is counted through all levels, as a box in fractions of the input. */
-DN__MATH dn_box dn__cell_box(const dn__op *op, int cell)
+DN__MATH dn_box dn__cell_as_box(const dn__op *op, int cell)
 {
     int level = 0;
     for (; cell >= op->loss.rows[level] * op->loss.columns[level]; level++)
@@ -28639,7 +28782,7 @@ DN__MATH dn_box dn__candidate_area(const dn__op *op, dn_box label)
 
 /* What a cell predicts for its box. The sides are left, top, right and bottom. */
 typedef struct dn__distances {
-    float cells[4];       /* from the cell's centre to each side */
+    float in_cells[4];    /* from the cell's centre to each side */
     float log_sum_exp[4]; /* of each side's bins */
 } dn__distances;
 
@@ -28650,16 +28793,16 @@ DN__MATH dn__distances dn__predicted_distances(const dn__op *op, int n, int cell
     const int bins = op->loss.head.anchor_free.bins;
     dn__distances d;
     for (int side = 0; side < 4; side++) {
-        float most = -FLT_MAX, sum = 0, moment = 0;
+        float max_logit = -FLT_MAX, sum = 0, moment = 0;
         for (int i = 0; i < bins; i++)
-            most = dn__maxf(most, dn__get(&op->src[0], n, side * bins + i, cell));
+            max_logit = dn__maxf(max_logit, dn__get(&op->src[0], n, side * bins + i, cell));
         for (int i = 0; i < bins; i++) {
-            float weight = expf(dn__get(&op->src[0], n, side * bins + i, cell) - most);
+            float weight = expf(dn__get(&op->src[0], n, side * bins + i, cell) - max_logit);
             sum += weight;
             moment += weight * (float)i;
         }
-        d.cells[side] = bins == 1 ? most : moment / sum;
-        d.log_sum_exp[side] = most + logf(sum);
+        d.in_cells[side] = bins == 1 ? max_logit : moment / sum;
+        d.log_sum_exp[side] = max_logit + logf(sum);
     }
     return d;
 }
@@ -28667,8 +28810,8 @@ DN__MATH dn__distances dn__predicted_distances(const dn__op *op, int n, int cell
 /* The box that distances from a cell give. */
 DN__MATH dn_box dn__box_around(dn_box cell, const dn__distances *d)
 {
-    return dn__box_from_edges(cell.x - d->cells[0] * cell.width, cell.y - d->cells[1] * cell.height,
-                              cell.x + d->cells[2] * cell.width, cell.y + d->cells[3] * cell.height);
+    return dn__box_from_edges(cell.x - d->in_cells[0] * cell.width, cell.y - d->in_cells[1] * cell.height,
+                              cell.x + d->in_cells[2] * cell.width, cell.y + d->in_cells[3] * cell.height);
 }
 
 /* -- Label assignment -- */
@@ -28677,12 +28820,12 @@ DN__MATH dn_box dn__box_around(dn_box cell, const dn__distances *d)
 DN__MATH void dn__decode_cell(const dn__op *op, int n, int cell)
 {
     const dn__distances d = dn__predicted_distances(op, n, cell);
-    ((dn_box *)(void *)dn__stage_floats(&op->dst, n))[cell] = dn__box_around(dn__cell_box(op, cell), &d);
+    ((dn_box *)(void *)dn__stage_floats(&op->dst, n))[cell] = dn__box_around(dn__cell_as_box(op, cell), &d);
 }
 
 /* Inserts a cell into `best`, a label's top cells by falling alignment, if its own is high enough. The alignment is
  * sqrt(class score) * IoU^6, and src[1] holds the cells' predicted boxes. */
-DN__MATH void dn__offer_cell(const dn__op *op, int n, const dn_label *label, int cell, dn__candidate *best)
+DN__MATH void dn__insert_top_cell(const dn__op *op, int n, const dn_label *label, int cell, dn__candidate *best)
 {
     const float iou = dn__iou(((const dn_box *)(void *)dn__stage_floats(&op->src[1], n))[cell], label->box);
     const int channel = 4 * op->loss.head.anchor_free.bins + label->class_id;
@@ -28718,7 +28861,7 @@ DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, i
         dn__cells_inside(area.x, area.width, op->loss.columns[level], columns);
         for (int row = rows[0]; row < rows[1]; row++)
             for (int column = columns[0]; column < columns[1]; column++)
-                dn__offer_cell(op, n, &labels->items[label], first + row * op->loss.columns[level] + column, best);
+                dn__insert_top_cell(op, n, &labels->items[label], first + row * op->loss.columns[level] + column, best);
         first += op->loss.rows[level] * op->loss.columns[level];
     }
     for (int i = 0; i < DN__TOP_CELLS; i++)
@@ -28750,9 +28893,9 @@ DN__MATH void dn__assign_cells(const dn__op *op, const dn__image_labels *labels,
     float best_alignment = FLT_MIN, best_iou = 0;
     for (int i = 0; i < DN__TOP_CELLS; i++) {
         dn__candidate own = dn__candidates_of(&op->src[1], n, label)[i];
-        const dn_box where = dn__cell_box(op, dn__max((int)own.cell, 0));
+        const dn_box cell_box = dn__cell_as_box(op, dn__max((int)own.cell, 0));
         for (int other = 0; other < labels->count && own.cell >= 0; other++) {
-            const dn__candidate *rival = dn__find_candidate(op, labels, n, other, own.cell, where);
+            const dn__candidate *rival = dn__find_candidate(op, labels, n, other, own.cell, cell_box);
             if (rival && (rival->iou > own.iou || (rival->iou == own.iou && other < label)))
                 own = none;
         }
@@ -28807,18 +28950,18 @@ DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *
 {
     const float radius = 1.5f; /* in cells, as in the centre sampling of FCOS */
     const dn_detection *found = train->teacher_detections + dn__image_index(op, train, n) * DN__TEACHER_DETECTIONS;
-    const dn_box where = dn__cell_box(op, cell);
-    dn_box own = where;
+    const dn_box cell_bounds = dn__cell_as_box(op, cell);
+    dn_box predicted = cell_bounds;
     for (int i = 0, is_decoded = 0; i < DN__TEACHER_DETECTIONS && found[i].score > 0; i++) {
         const dn_box area = dn__candidate_area(op, found[i].box);
-        if (fabsf(where.x - area.x) > dn__minf(radius * where.width, area.width / 2) ||
-            fabsf(where.y - area.y) > dn__minf(radius * where.height, area.height / 2))
+        if (fabsf(cell_bounds.x - area.x) > dn__minf(radius * cell_bounds.width, area.width / 2) ||
+            fabsf(cell_bounds.y - area.y) > dn__minf(radius * cell_bounds.height, area.height / 2))
             continue;
         if (!is_decoded++) {
             const dn__distances d = dn__predicted_distances(op, n, cell);
-            own = dn__box_around(where, &d);
+            predicted = dn__box_around(cell_bounds, &d);
         }
-        const float iou = dn__iou(own, found[i].box), score = train->teacher_share * found[i].score * iou * iou;
+        const float iou = dn__iou(predicted, found[i].box), score = train->teacher_share * found[i].score * iou * iou;
         float *target = dn__target_score(targets, found[i].class_id);
         if (target)
             *target = dn__maxf(*target, score);
@@ -28834,7 +28977,7 @@ DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *
 DN__MATH dn__cell_targets dn__targets_of(const dn__op *op, const dn__train_state *train, int n, int cell)
 {
     const dn__image_labels labels = dn__labels_of(op, train, n);
-    const dn_box where = dn__cell_box(op, cell);
+    const dn_box where = dn__cell_as_box(op, cell);
     dn__cell_targets targets;
     targets.box = where;
     targets.box_weight = 0;
@@ -28866,13 +29009,13 @@ DN__MATH float dn__giou_with_gradient(dn_box box, dn_box label, float gradient[4
                                       dn__axis_overlap_of(box.y, box.height, label.y, label.height)};
     const float overlaps = (float)(axes[0].overlap > 0 && axes[1].overlap > 0);
     const float intersection = overlaps * axes[0].overlap * axes[1].overlap;
-    const float enclosing = dn__maxf(axes[0].span * axes[1].span, 1e-12f);
+    const float enclosing = dn__maxf(axes[0].enclosing_length * axes[1].enclosing_length, 1e-12f);
     const float union_area = dn__maxf(sizes[0] * sizes[1] + label.width * label.height - intersection, 1e-12f);
     for (int side = 0; side < 4; side++) {
         const dn__axis_overlap *axis = &axes[side % 2], *cross = &axes[1 - side % 2];
         float d_intersection = overlaps * cross->overlap * (side < 2 ? axis->low_inside : axis->high_inside);
         float d_union = (sizes[side % 2] > 0 ? sizes[1 - side % 2] : 0) - d_intersection;
-        float d_enclosing = cross->span * (side < 2 ? axis->low_outside : axis->high_outside);
+        float d_enclosing = cross->enclosing_length * (side < 2 ? axis->low_outside : axis->high_outside);
         gradient[side] = (d_intersection - intersection / union_area * d_union) / union_area +
                          (d_union - union_area / enclosing * d_enclosing) / enclosing;
     }
@@ -28888,8 +29031,8 @@ DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const 
     const int bins = op->loss.head.anchor_free.bins;
     float loss = 0;
     if (bins == 1) {
-        dn__put(&op->dst, n, side, cell, giou_delta + (wanted > d->cells[side] ? weight : -weight));
-        return weight * fabsf(wanted - d->cells[side]);
+        dn__put(&op->dst, n, side, cell, giou_delta + (wanted > d->in_cells[side] ? weight : -weight));
+        return weight * fabsf(wanted - d->in_cells[side]);
     }
     wanted = dn__minf(dn__maxf(wanted, 0), (float)bins - 1);
     for (int i = 0; i < bins; i++) {
@@ -28897,7 +29040,7 @@ DN__MATH float dn__side_loss(const dn__op *op, int n, int cell, int side, const 
         const float target = dn__maxf(1 - fabsf((float)i - wanted), 0);
         loss -= target * log_p;
         dn__put(&op->dst, n, side * bins + i, cell,
-                giou_delta * p * ((float)i - d->cells[side]) + weight * (target - p));
+                giou_delta * p * ((float)i - d->in_cells[side]) + weight * (target - p));
     }
     return weight * loss;
 }
@@ -28908,16 +29051,16 @@ DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config,
                                 const dn__cell_targets *targets, float weight, dn__loss_stats *stats)
 {
     const dn__distances d = dn__predicted_distances(op, n, cell);
-    const dn_box where = dn__cell_box(op, cell), box = dn__box_around(where, &d), wanted = targets->box;
+    const dn_box cell_bounds = dn__cell_as_box(op, cell), box = dn__box_around(cell_bounds, &d), wanted = targets->box;
     float gradient[4];
-    stats->box_errors += weight * config->box_scale * (1 - dn__giou_with_gradient(box, wanted, gradient));
+    stats->box_loss += weight * config->box_scale * (1 - dn__giou_with_gradient(box, wanted, gradient));
     for (int side = 0; side < 4; side++) {
-        const float unit = side % 2 ? where.height : where.width, outwards = side < 2 ? -1.f : 1.f;
-        const float distance = side % 2 ? outwards * (wanted.y - where.y) + wanted.height / 2
-                                        : outwards * (wanted.x - where.x) + wanted.width / 2;
-        stats->box_errors +=
-            dn__side_loss(op, n, cell, side, &d, distance / unit, weight * config->box_scale * gradient[side] * unit,
-                          weight * config->distribution_scale / 4);
+        const float cell_size = side % 2 ? cell_bounds.height : cell_bounds.width, outwards = side < 2 ? -1.f : 1.f;
+        const float distance = side % 2 ? outwards * (wanted.y - cell_bounds.y) + wanted.height / 2
+                                        : outwards * (wanted.x - cell_bounds.x) + wanted.width / 2;
+        stats->box_loss += dn__side_loss(op, n, cell, side, &d, distance / cell_size,
+                                         weight * config->box_scale * gradient[side] * cell_size,
+                                         weight * config->distribution_scale / 4);
     }
     stats->positives += (float)targets->is_assigned;
     stats->iou += (float)targets->is_assigned * dn__iou(box, wanted);
@@ -28933,9 +29076,9 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
     const dn__cell_targets targets = dn__targets_of(op, train, n, cell);
     const int first_class = 4 * op->loss.head.anchor_free.bins;
     float total = 0, loss = 0;
-    for (int m = 0; m < train->sequences; m++)
+    for (int m = 0; m < train->micro_batch_size; m++)
         total += *dn__stage_floats(&op->src[2], m);
-    const float scale = (float)train->sequences / dn__maxf(total, 1);
+    const float scale = (float)train->micro_batch_size / dn__maxf(total, 1);
     if (targets.box_weight > 0)
         dn__cell_box_loss(op, config, n, cell, &targets, scale * targets.box_weight, stats);
     else
@@ -28952,7 +29095,7 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
         dn__put(&op->dst, n, first_class + c, cell,
                 scale * config->class_scale * (target - (logit > 0 ? 1 : small) / (1 + small)));
     }
-    stats->errors += scale * config->class_scale * loss;
+    stats->loss += scale * config->class_scale * loss;
 }
 
 /* == Loss op ==========================================================================================================
@@ -29026,7 +29169,7 @@ typedef struct dn__weight_gradient_args {
 
 /* The coefficients of dn__batch_norm_channel and dn__batch_norm_terms, for one block of channels. */
 typedef struct dn__batch_norm_block {
-    float mean[DN__MAX_LANES], factor[DN__MAX_LANES], bias[DN__MAX_LANES];
+    float mean[DN__MAX_LANES], scale_over_std[DN__MAX_LANES], bias[DN__MAX_LANES];
     float variance_term[DN__MAX_LANES], mean_term[DN__MAX_LANES];
 } dn__batch_norm_block;
 
@@ -29166,7 +29309,7 @@ static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycle
 {
     dn__work_estimate estimate;
     memset(&estimate, 0, sizeof estimate);
-    estimate.units = estimate.min_parts = 1;
+    estimate.spatial_units = estimate.min_parts = 1;
     estimate.block_multiple = block_multiple;
     estimate.scratch = scratch;
     estimate.cycles = cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst);
@@ -29175,13 +29318,13 @@ static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycle
 
 /* Before deltas are scattered into a block of dst: sets its rows from `top` on, as far as the windows of src[0]'s row
  * `y` reach, to the delta so far (src[1]) or to zero. Returns the first row that is still unset. */
-static int dn__init_delta_rows(const dn__op *op, const dn__region *r, int block, int top, int y)
+static int dn__init_delta_rows(const dn__op *op, const dn__task_region *r, int block, int top, int y)
 {
     int bottom =
         y + 1 < op->src[0].h ? dn__clamp(dn__tap_input(&op->y, y, op->y.size - 1) + 1, top, op->dst.h) : op->dst.h;
     size_t bytes = (bottom - top) * r->out.row_stride * sizeof(float);
     if (op->src[1].c)
-        memcpy(dn__row(&r->out, block, top), dn__row(&r->other, block, top), bytes);
+        memcpy(dn__row(&r->out, block, top), dn__row(&r->in2, block, top), bytes);
     else
         memset(dn__row(&r->out, block, top), 0, bytes);
     return bottom;
@@ -29211,7 +29354,7 @@ static dn__work_estimate dn__transposed_estimate(const dn__cpu *cpu, const dn__o
 
 /* A transposed convolution of consecutive input pixels with one panel of filters: for each tap, a GEMM into the
  * workspace, and then col2im. A depthwise one needs no GEMM, as col2im multiplies by the tap's weights. */
-static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int block, int first,
+static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int block, int first,
                                  int pixels)
 {
     dn__panel panel = dn__panel_at(cpu, op, block);
@@ -29244,7 +29387,7 @@ static void dn__transposed_strip(const dn__cpu *cpu, const dn__op *op, const dn_
 
 /* The input gradient of a convolution without "same" padding or with a stride, as a transposed convolution: panel by
  * panel, over strips of pixels that stay in L1. */
-static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__transposed_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     int pixels = op->src[0].h * op->src[0].w, strips = dn__ceil_div(pixels, DN__STRIP_PIXELS);
     for (int block = r->first_block, vectors; block < r->end_block; block += vectors) {
@@ -29274,14 +29417,14 @@ static dn__work_estimate dn__pool_backward_estimate(const dn__cpu *cpu, const dn
 
 /* The backward pass of a pool, one block of channels and one row of windows at a time. The rows of the input's delta
  * are initialised just before the first windows that add to them. */
-static void dn__pool_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__pool_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     dn__window_args args = dn__backward_window_args(op);
     for (int block = r->first_block; block < r->end_block; block++) {
         args.in = dn__vector_at(&op->src[2], r->n, block, 0);
         args.top = 0;
-        for (int unset_row = 0; args.top < op->src[0].h; args.top++) {
-            unset_row = dn__init_delta_rows(op, r, block, unset_row, args.top);
+        for (int first_uninitialised_row = 0; args.top < op->src[0].h; args.top++) {
+            first_uninitialised_row = dn__init_delta_rows(op, r, block, first_uninitialised_row, args.top);
             cpu->training_kernels->pool_backward(&args, dn__row(&r->in, block, args.top), dn__row(&r->out, block, 0),
                                                  op->pool.mode == DN__POOL_MEAN, op->pool.scale);
         }
@@ -29335,7 +29478,7 @@ static void dn__gate_gradient(const dn__cpu *cpu, float *out, const float *delta
 
 /* Dropout, and the backward ops that work a block of channels at a time: of an activation, of a multiplication by a
  * gate for each channel, and of a copy of whole blocks. Each then adds src[1], the delta so far. */
-static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__kernels *k = cpu->kernels;
     int lanes = cpu->lanes, top = dn__part_row(r, /* end */ 0), first = top * op->dst.w;
@@ -29349,7 +29492,7 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
             in = dn__vector_at(&op->src[0], r->n, (channel - op->copy.src_channel + op->copy.dst_channel) / lanes,
                                first);
         const float *saved = dn__vector_at(&op->src[2], r->n, block, first);
-        const float *other = dn__vector_at(&op->src[1], r->n, block, first);
+        const float *delta_so_far = dn__vector_at(&op->src[1], r->n, block, first);
         float *out = dn__row(&r->out, block, top);
         if (op->kind == DN__OP_DROPOUT) {
             cpu->training_kernels->dropout(out, in, vectors, dn__dropout_key(op, cpu->train, r->n),
@@ -29359,14 +29502,14 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
             cpu->training_kernels->activate_backward(out, in, saved, vectors, op->activation);
         } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
             dn__gate_gradient(cpu, out, in, saved, op->src[0].h * op->src[0].w);
-        } else if (!in && !other) {
+        } else if (!in && !delta_so_far) {
             memset(out, 0, (size_t)vectors * lanes * sizeof(float));
         }
         const float *result = op->kind == DN__OP_COPY_BACKWARD ? in : out;
-        if (result && other)
-            k->add(out, result, other, vectors, /* alpha */ 1, /* beta */ 1);
-        else if (result || other)
-            k->activate(out, result ? result : other, vectors, DN__LINEAR);
+        if (result && delta_so_far)
+            k->add(out, result, delta_so_far, vectors, /* alpha */ 1, /* beta */ 1);
+        else if (result || delta_so_far)
+            k->activate(out, result ? result : delta_so_far, vectors, DN__LINEAR);
     }
 }
 
@@ -29412,7 +29555,7 @@ static dn__gradient_split dn__gradient_split_of(const dn__plan *plan, const dn__
     split.input_blocks = dn__ceil_div(input_blocks, split.input_parts);
     split.batch_parts =
         plan->threads == 1 ? 1 : dn__ceil_div(4 * plan->threads, split.filter_parts * split.input_parts);
-    split.batch_parts = dn__min(split.batch_parts, dn__images_of(op, plan->options.batch) * split.strips);
+    split.batch_parts = dn__min(split.batch_parts, dn__op_batch_size(op, plan->options.batch) * split.strips);
     return split;
 }
 
@@ -29425,7 +29568,7 @@ static int dn__weight_gradient_supports(const dn__cpu *cpu, const dn__op *op)
  * next. */
 static size_t dn__im2col_stride(const dn__op *op)
 {
-    return dn__staggered((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
+    return dn__pad_to_odd_lines((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
 /* Only sizes each thread's workspace, which holds the im2col of a planar (NCHW) input, and 8 spare rows that the kernel
@@ -29458,8 +29601,8 @@ static void dn__narrow_to_tap(const dn__window *window, int tap, int length, int
 /* Accumulates the weight gradients of the region's output rows, for every tap and one block of input channels, into
  * panel->weights, which holds gradients here. That `block` counts from panel->first_block, and `out_block` is the
  * panel's first block of filters. */
-static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, const dn__region *r, const dn__panel *panel,
-                                      int out_block, int block)
+static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
+                                      const dn__panel *panel, int out_block, int block)
 {
     int lanes = cpu->lanes, depthwise = dn__is_depthwise(op), width = panel->vectors * lanes;
     dn__weight_gradient_args args;
@@ -29490,7 +29633,7 @@ static void dn__weight_gradient_block(const dn__cpu *cpu, const dn__op *op, cons
 
 /* im2col of a planar (NCHW) input for a strip, which is the region's few output rows, into the workspace as
  * [tap][channel][pixel]. */
-static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r)
+static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     dn__window_args args = dn__window_args_of(op, r, /* block */ 0);
     for (int k = 0; k < dn__fan_in(op); k++) {
@@ -29501,7 +29644,7 @@ static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__reg
 }
 
 /* Adds the weight gradients of a strip that has been through dn__im2col_strip to a panel's sums. */
-static void dn__weight_gradient_planar(const dn__cpu *cpu, const dn__op *op, const dn__region *r,
+static void dn__weight_gradient_planar(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
                                        const dn__panel *panel, int out_block)
 {
     dn__weight_gradient_args args;
@@ -29533,7 +29676,8 @@ static void dn__bias_gradient(const dn__cpu *cpu, const float *delta, int pixels
 /* Adds one strip's weight and bias gradients to the sums of a task, which has the region's filters and input blocks
  * [first, end). The task's first strip, for which r->reuses_scratch is 0, clears the sums. Only the task with input
  * block 0 sums the biases. */
-static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, const dn__region *r, int first, int end)
+static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int first,
+                                      int end)
 {
     int lanes = cpu->lanes, planar = op->src[0].block_shift != op->dst.block_shift,
         pixels = (r->bottom - r->top) * op->dst.w;
@@ -29567,19 +29711,20 @@ static void dn__weight_gradient_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
     const dn__gradient_split split = dn__gradient_split_of(e->plan, e->op);
-    int part = task / (split.input_parts * split.filter_parts), first = task % split.input_parts * split.input_blocks;
-    int strips = dn__images_of(e->op, e->plan->options.batch) * split.strips,
-        start = dn__split_point(strips, part, split.batch_parts);
+    int batch_part = task / (split.input_parts * split.filter_parts),
+        first_input_block = task % split.input_parts * split.input_blocks;
+    int strips = dn__op_batch_size(e->op, e->plan->options.batch) * split.strips,
+        start = dn__split_point(strips, batch_part, split.batch_parts);
     dn__op op = *e->op;
-    op.weights = dn__shared_scratch(e->plan) + part * dn__panel_floats(e->cpu, &op);
-    for (int strip = start; strip < dn__split_point(strips, part + 1, split.batch_parts); strip++) {
-        dn__region r = dn__whole_region(&op, strip / split.strips, dn__scratch_of(e->plan, thread));
+    op.weights = dn__shared_scratch(e->plan) + batch_part * dn__panel_floats(e->cpu, &op);
+    for (int strip = start; strip < dn__split_point(strips, batch_part + 1, split.batch_parts); strip++) {
+        dn__task_region r = dn__whole_region(&op, strip / split.strips, dn__scratch_of(e->plan, thread));
         r.top = dn__split_point(op.dst.h, strip % split.strips, split.strips);
         r.bottom = dn__split_point(op.dst.h, strip % split.strips + 1, split.strips);
         r.first_block = task / split.input_parts % split.filter_parts * split.filter_blocks;
         r.end_block = dn__min(r.first_block + split.filter_blocks, r.end_block);
         r.reuses_scratch = strip > start;
-        dn__weight_gradient_strip(e->cpu, &op, &r, first, first + split.input_blocks);
+        dn__weight_gradient_strip(e->cpu, &op, &r, first_input_block, first_input_block + split.input_blocks);
     }
 }
 
@@ -29659,19 +29804,20 @@ static const dn__algorithm dn__weight_gradient_algorithm = {"weight gradient",
 
 /* A segment's two sums for each lane, of g and g * (x - mean), where g is x - mean in the forward pass and the delta
  * before the activation in the backward pass. In the shared workspace, they follow the block's dn__batch_norm_block. */
-typedef float dn__segment_sums[2][DN__MAX_LANES];
+typedef float dn__batch_norm_sum_pair[2][DN__MAX_LANES];
 
 /* A batch norm's tasks are segments: up to DN__SEGMENT_PIXELS pixels of one image. This is their number for
  * one block. */
 static int dn__segment_count(const dn__plan *plan, const dn__op *op)
 {
-    return dn__images_of(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__SEGMENT_PIXELS);
+    return dn__op_batch_size(op, plan->options.batch) * dn__ceil_div(op->dst.h * op->dst.w, DN__SEGMENT_PIXELS);
 }
 
 /* The shared workspace of one block of channels. */
 static size_t dn__batch_norm_block_floats(const dn__plan *plan, const dn__op *op)
 {
-    return (sizeof(dn__batch_norm_block) + dn__segment_count(plan, op) * sizeof(dn__segment_sums)) / sizeof(float);
+    return (sizeof(dn__batch_norm_block) + dn__segment_count(plan, op) * sizeof(dn__batch_norm_sum_pair)) /
+           sizeof(float);
 }
 
 /* A block's coefficients in the shared workspace. */
@@ -29701,14 +29847,14 @@ static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *o
  *   forward:  g = x - mean;               out = activation(z)
  *   backward: g = delta * activation'(z); out = factor * g + variance_term * (x - mean) + mean_term
  * Given `sums`, it adds g and g * (x - mean) to those. Otherwise it writes out, plus any addend. */
-static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__segment_sums *sums)
+static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__batch_norm_sum_pair *sums)
 {
     const dn__batch_norm_block *coefficients = args->coefficients;
     for (int i = 0; i < args->vectors; i++) {
         float centred = args->x[i] - coefficients->mean[0],
-              z = coefficients->factor[0] * centred + coefficients->bias[0];
+              z = coefficients->scale_over_std[0] * centred + coefficients->bias[0];
         float g = args->delta ? args->delta[i] * dn__activation_derivative(op->activation, z) : centred;
-        float value = args->delta ? coefficients->factor[0] * g + coefficients->variance_term[0] * centred +
+        float value = args->delta ? coefficients->scale_over_std[0] * g + coefficients->variance_term[0] * centred +
                                         coefficients->mean_term[0]
                                   : dn__activate(op->activation, z);
         if (sums) {
@@ -29724,15 +29870,15 @@ static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args
  * given, and otherwise writes the output. The kernels fuse only a leaky ReLU. Any other activation, or its derivative,
  * is applied separately, by way of the workspace. */
 static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__batch_norm_args args,
-                                   dn__segment_sums *sums, float *scratch)
+                                   dn__batch_norm_sum_pair *sums, float *scratch)
 {
     const dn__kernels *k = cpu->kernels;
     int is_unfused = dn__negative_slope(op->activation) < 0;
-    dn__batch_norm_args linear = {args.coefficients, args.x,       /* delta */ NULL,      /* addend */ NULL,
-                                  /* out */ scratch, args.vectors, /* negative_slope */ 1};
-    dn__segment_sums partial;
+    dn__batch_norm_args without_activation = {args.coefficients, args.x,       /* delta */ NULL,      /* addend */ NULL,
+                                              /* out */ scratch, args.vectors, /* negative_slope */ 1};
+    dn__batch_norm_sum_pair partial;
     if (is_unfused && (args.delta || !sums))
-        cpu->training_kernels->batch_norm_apply(&linear);
+        cpu->training_kernels->batch_norm_apply(&without_activation);
     if (is_unfused && args.delta) {
         cpu->training_kernels->activate_backward(scratch, args.delta, scratch, args.vectors, op->activation);
         args.delta = scratch;
@@ -29753,17 +29899,17 @@ static void dn__batch_norm_vectors(const dn__cpu *cpu, const dn__op *op, dn__bat
 /* A batch norm, forward or backward, on one block of channels and one segment, which is up to DN__SEGMENT_PIXELS pixels
  * of one image. If `summing`, it writes the segment's partial sums, which lie after the block's coefficients, and
  * otherwise its output. */
-static void dn__batch_norm_segment(const dn__op_context *e, int block, int segment, int summing, int thread)
+static void dn__batch_norm_segment(const dn__op_context *context, int block, int segment, int summing, int thread)
 {
-    const dn__op *op = e->op;
+    const dn__op *op = context->op;
     int is_backward = op->kind == DN__OP_BATCH_NORM_BACKWARD, pixels = op->dst.h * op->dst.w;
-    int per_image = dn__ceil_div(pixels, DN__SEGMENT_PIXELS), n = segment / per_image,
-        end = dn__split_point(pixels, segment % per_image + 1, per_image);
-    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
-    dn__segment_sums *sums = summing ? (dn__segment_sums *)(void *)(coefficients + 1) + segment : NULL;
+    int segments_per_image = dn__ceil_div(pixels, DN__SEGMENT_PIXELS), n = segment / segments_per_image,
+        end = dn__split_point(pixels, segment % segments_per_image + 1, segments_per_image);
+    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(context, block);
+    dn__batch_norm_sum_pair *sums = summing ? (dn__batch_norm_sum_pair *)(void *)(coefficients + 1) + segment : NULL;
     if (sums)
         memset(sums, 0, sizeof *sums);
-    for (int first = dn__split_point(pixels, segment % per_image, per_image); first < end;
+    for (int first = dn__split_point(pixels, segment % segments_per_image, segments_per_image); first < end;
          first += DN__BATCH_NORM_VECTORS) {
         dn__batch_norm_args args;
         args.coefficients = coefficients;
@@ -29773,8 +29919,8 @@ static void dn__batch_norm_segment(const dn__op_context *e, int block, int segme
         args.out = dn__vector_at(&op->dst, n, block, first);
         args.vectors = dn__min(DN__BATCH_NORM_VECTORS, end - first);
         args.negative_slope = dn__fused_slope(op);
-        if (e->cpu->kernels)
-            dn__batch_norm_vectors(e->cpu, op, args, sums, dn__scratch_of(e->plan, thread));
+        if (context->cpu->kernels)
+            dn__batch_norm_vectors(context->cpu, op, args, sums, dn__scratch_of(context->plan, thread));
         else
             dn__reference_batch_norm(op, &args, sums);
     }
@@ -29788,7 +29934,7 @@ static void dn__load_batch_norm_block(const dn__op_context *e, int block)
     for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < e->op->dst.c; i++, c++) {
         dn__batch_norm_channel norm = dn__batch_norm_channel_of(e->op, e->cpu->train, c);
         coefficients->mean[i] = norm.mean;
-        coefficients->factor[i] = norm.factor;
+        coefficients->scale_over_std[i] = norm.scale_over_std;
         coefficients->bias[i] = norm.bias;
     }
 }
@@ -29813,8 +29959,8 @@ static void dn__batch_norm_reduce_task(void *context, int block, int thread)
     const dn__op_context *e = (const dn__op_context *)context;
     const dn__op *op = e->op;
     dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
-    dn__segment_sums *segments = (dn__segment_sums *)(void *)(coefficients + 1);
-    double count = (double)dn__images_of(op, e->plan->options.batch) * op->dst.h * op->dst.w;
+    dn__batch_norm_sum_pair *segments = (dn__batch_norm_sum_pair *)(void *)(coefficients + 1);
+    double count = (double)dn__op_batch_size(op, e->plan->options.batch) * op->dst.h * op->dst.w;
     (void)thread;
     for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < op->dst.c; i++, c++) {
         double sum = 0, second_sum = 0;
@@ -29902,12 +30048,12 @@ static void dn__loss_run(const dn__plan *plan, const dn__op *op)
 {
     const dn__train_state *train = plan->train;
     const dn__loss_stats *parts = (const dn__loss_stats *)(void *)dn__shared_scratch(plan);
-    dn__loss_stats *total = &train->loss_stats[train->params->micro_batch * train->loss_count + op->loss.index];
+    dn__loss_stats *total = &train->loss_stats[train->step_params->micro_batch * train->loss_count + op->loss.index];
     dn__run_op_tasks(plan, op, plan->options.batch * DN__LOSS_PARTS, dn__loss_task);
     *total = parts[0];
     for (int i = 1; i < plan->options.batch * DN__LOSS_PARTS; i++) {
-        total->errors += parts[i].errors;
-        total->box_errors += parts[i].box_errors;
+        total->loss += parts[i].loss;
+        total->box_loss += parts[i].box_loss;
         total->iou_loss += parts[i].iou_loss;
         total->iou += parts[i].iou;
         total->positives += parts[i].positives;
@@ -29925,7 +30071,7 @@ static void dn__pack_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
     const dn__op *op = e->op;
-    const float *values = e->cpu->train->values,
+    const float *values = e->cpu->train->parameters,
                 *biases = op->conv.biases_offset < 0 ? NULL : values + op->conv.biases_offset;
     int first = task * DN__FILTER_BATCH, count = dn__min(DN__FILTER_BATCH, op->dst.c - first);
     (void)thread;
@@ -30053,8 +30199,8 @@ static dn_status dn__cpu_augment(dn__plan *plan, int first, int count, dn_error 
 static void dn__update_task(void *context, int task, int thread)
 {
     const dn__train_state train = *((const dn__op_context *)context)->cpu->train;
-    const dn__step_params params = *train.params;
-    const dn__param_chunk chunk = train.chunks[task];
+    const dn__step_params params = *train.step_params;
+    const dn__param_chunk chunk = train.param_chunks[task];
     (void)thread;
     for (int64_t i = chunk.first; i < chunk.first + chunk.count; i++)
         dn__update_at(&train, &params, &chunk, i);
@@ -30062,7 +30208,7 @@ static void dn__update_task(void *context, int task, int thread)
 
 static dn_status dn__cpu_update(dn__plan *plan, dn_error *error)
 {
-    dn__run_op_tasks(plan, NULL, plan->train->chunk_count, dn__update_task);
+    dn__run_op_tasks(plan, NULL, plan->train->param_chunk_count, dn__update_task);
     return (void)error, DN_OK;
 }
 
@@ -30439,10 +30585,10 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
 }
 
 /* Readies the forward nodes for training: gives them the offsets of their parameters, and makes the layers before
- * first_training_layer act as in inference. Unless `only_fold` is set, as for the plain C reference, it fuses an
+ * first_training_layer act as in inference. Unless `batch_norm_only` is set, as for the plain C reference, it fuses an
  * activation and a residual add into each batch norm, and turns SPP into SPPF. XNOR-Net's weights are read from a
  * binarised copy that follows all the parameters, and the batch statistics follow all the parameters' deltas. */
-static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int only_fold)
+static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int batch_norm_only)
 {
     dn__prune(graph);
     for (int i = 0; i < graph->node_count; i++) {
@@ -30461,23 +30607,23 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
             graph->statistic_floats += 2 * (int64_t)graph->values[node->dst].tensor.c;
             if (is_frozen)
                 op->batch_norm.mode = DN__BATCH_NORM_FROZEN;
-            dn__fuse_readers(graph, i, only_fold);
+            dn__fuse_readers(graph, i, batch_norm_only);
         } else if (is_frozen && (op->kind == DN__OP_DROPOUT || op->kind == DN__OP_DROPBLOCK)) {
             op->dropout.probability = 0;
         } else if (is_frozen && op->kind == DN__OP_UNFOLD) {
             op->unfold.random_position = 0;
         }
     }
-    if (!only_fold)
+    if (!batch_norm_only)
         dn__cascade_pools(graph);
 }
 
 /* Adds the backward pass to a graph with losses. Its parameters' offsets must leave room for every filter, even those
  * that the cfg's dontload or numload leave out of the weights file. Layers before first_training_layer act as in
- * inference, and only those after last_frozen get parameter deltas. With `only_fold`, no ops are fused. Given a place
- * for `input_delta`, it carries the deltas all the way to the input. A loss's output is its input's delta. A
+ * inference, and only those after last_frozen get parameter deltas. With `batch_norm_only`, no ops are fused. Given a
+ * place for `input_delta`, it carries the deltas all the way to the input. A loss's output is its input's delta. A
  * straight_through node, such as a softmax whose loss includes its derivative, passes its delta back unchanged. */
-static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int only_fold,
+static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int batch_norm_only,
                                    dn__value *input_delta)
 {
     dn__graph *graph = b->graph;
@@ -30486,7 +30632,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
                          DN__NEW(b->arena, char, graph->value_count), last_frozen};
     if (!back.deltas || !back.needs_delta)
         return dn__out_of_memory(b->error, graph->value_count * sizeof(dn__value));
-    dn__prepare_forward(graph, first_training_layer, only_fold);
+    dn__prepare_forward(graph, first_training_layer, batch_norm_only);
     if (!input_delta)
         dn__bypass_input_copy(graph);
     dn__prune(graph);
@@ -30513,7 +30659,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
         *input_delta = back.deltas[input] ? back.deltas[input] : dn__constant(b, 0, shape.c, shape.h, shape.w);
         graph->values[*input_delta].kept = 1; /* so that it can be read after the run */
     }
-    graph->grid_count = graph->boxes = 0; /* no boxes are decoded, so none need room */
+    graph->head_count = graph->boxes = 0; /* no boxes are decoded, so none need room */
     return b->status;
 }
 
@@ -30522,10 +30668,10 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
 
 typedef struct dn__chart {
     dn_image *image;
-    dn__rectangle plot; /* the area inside the axes */
-    float unit;         /* pixels to a unit of the font */
-    float low, high;    /* the base-10 logarithms of the losses at the bottom and the top */
-    int iterations;     /* at the right edge */
+    dn__rectangle plot;               /* the area inside the axes */
+    float font_unit;                  /* pixels to a unit of the font */
+    float min_log_loss, max_log_loss; /* the base-10 logarithms of the losses at the bottom and the top */
+    int iterations;                   /* at the right edge */
 } dn__chart;
 
 static const unsigned char dn__text_rgb[3] = {60, 60, 60}, dn__grid_line_rgb[3] = {226, 226, 226};
@@ -30535,12 +30681,12 @@ static const unsigned char dn__loss_rgb[3] = {30, 100, 200}, dn__score_rgb[3] = 
  * ends there. */
 static void dn__caption(const dn__chart *chart, const char *text, float x, float y, int align, const unsigned char *rgb)
 {
-    dn__rectangle at = dn__text_size(text, chart->unit);
+    dn__rectangle at = dn__text_size(text, chart->font_unit);
     at.left = (int)x - align * at.right / 2;
     at.top = (int)y - at.bottom / 2;
     at.right += at.left;
     at.bottom += at.top;
-    dn__write_text(chart->image, text, at, chart->unit, rgb);
+    dn__write_text(chart->image, text, at, chart->font_unit, rgb);
 }
 
 /* Draws an antialiased line with round ends. */
@@ -30587,24 +30733,26 @@ static void dn__chart_axes(const dn__chart *chart)
         float x = dn__chart_x(chart, i * step);
         snprintf(text, sizeof text, "%d", (int)(i * step));
         dn__fill_rectangle(chart->image, (int)x, plot.top, (int)x + 1, plot.bottom, dn__grid_line_rgb);
-        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->unit, /* centred */ 1, dn__text_rgb);
+        dn__caption(chart, text, x, (float)plot.bottom + 8 * chart->font_unit, /* centred */ 1, dn__text_rgb);
     }
     for (int percent = 0; percent <= 100; percent += 10) {
         snprintf(text, sizeof text, "%d%%", percent);
-        dn__caption(chart, text, (float)plot.right + chart->unit, dn__chart_y(chart, (float)percent / 100),
+        dn__caption(chart, text, (float)plot.right + chart->font_unit, dn__chart_y(chart, (float)percent / 100),
                     /* left-aligned */ 0, dn__score_rgb);
     }
-    for (int mark = 3 * (int)chart->low; mark <= 3 * (int)chart->high; mark++) { /* 1, 2 and 5 in each decade */
+    for (int mark = 3 * (int)chart->min_log_loss; mark <= 3 * (int)chart->max_log_loss;
+         mark++) { /* 1, 2 and 5 in each decade */
         static const int digits[] = {1, 2, 5};
         int decade = (mark + 300) / 3 - 100; /* mark / 3, rounded down for negative marks too */
         int digit = digits[mark - 3 * decade];
-        float y = dn__chart_y(chart, ((float)decade + log10f((float)digit) - chart->low) / (chart->high - chart->low));
+        float y = dn__chart_y(chart, ((float)decade + log10f((float)digit) - chart->min_log_loss) /
+                                         (chart->max_log_loss - chart->min_log_loss));
         if (decade < 0)
             snprintf(text, sizeof text, "0.%.*s%d", dn__min(-decade - 1, 8), "00000000", digit);
         else
             snprintf(text, sizeof text, "%d", digit * (int)powf(10, (float)decade));
         dn__fill_rectangle(chart->image, plot.left, (int)y, plot.right + 1, (int)y + 1, dn__grid_line_rgb);
-        dn__caption(chart, text, (float)plot.left - chart->unit, y, /* right-aligned */ 2, dn__loss_rgb);
+        dn__caption(chart, text, (float)plot.left - chart->font_unit, y, /* right-aligned */ 2, dn__loss_rgb);
     }
 }
 
@@ -30618,11 +30766,13 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
         float value = scores ? points[i].score : points[i].loss;
         if (!dn__is_finite(value) || value < 0)
             continue;
-        float height = scores ? value : (log10f(dn__maxf(value, FLT_MIN)) - chart->low) / (chart->high - chart->low);
+        float height = scores ? value
+                              : (log10f(dn__maxf(value, FLT_MIN)) - chart->min_log_loss) /
+                                    (chart->max_log_loss - chart->min_log_loss);
         const float to[2] = {dn__chart_x(chart, points[i].iteration), dn__chart_y(chart, height)};
-        dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->unit, rgb);
+        dn__draw_line(chart, last < 0 ? to : from, to, .5f * chart->font_unit, rgb);
         if (scores)
-            dn__draw_line(chart, to, to, 2 * chart->unit, rgb);
+            dn__draw_line(chart, to, to, 2 * chart->font_unit, rgb);
         memcpy(from, to, sizeof from);
         last = value;
     }
@@ -30635,10 +30785,10 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
 {
     const unsigned char background[3] = {255, 255, 255};
     DN__TRY(dn__check_canvas(image, error));
-    float unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), min_loss = 1e7f, max_loss = 1e-5f;
-    dn__rectangle plot = {(int)(50 * unit), (int)(24 * unit), image->width - (int)(36 * unit),
-                          image->height - (int)(20 * unit)};
-    dn__chart chart = {image, plot, unit, /* min_log_loss */ 0, /* max_log_loss */ 0, dn__max(iterations, 1)};
+    float font_unit = dn__maxf((float)dn__min(image->width, image->height) / 400, 1), min_loss = 1e7f, max_loss = 1e-5f;
+    dn__rectangle plot = {(int)(50 * font_unit), (int)(24 * font_unit), image->width - (int)(36 * font_unit),
+                          image->height - (int)(20 * font_unit)};
+    dn__chart chart = {image, plot, font_unit, /* min_log_loss */ 0, /* max_log_loss */ 0, dn__max(iterations, 1)};
     if (!points)
         count = 0;
     for (int i = 0; i < count; i++) {
@@ -30648,8 +30798,8 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
         }
         chart.iterations = dn__max(chart.iterations, points[i].iteration);
     }
-    chart.low = floorf(log10f(dn__minf(dn__maxf(dn__minf(min_loss, max_loss), 1e-5f), 1e6f)));
-    chart.high = dn__maxf(ceilf(log10f(dn__minf(max_loss, 1e7f))), chart.low + 1);
+    chart.min_log_loss = floorf(log10f(dn__minf(dn__maxf(dn__minf(min_loss, max_loss), 1e-5f), 1e6f)));
+    chart.max_log_loss = dn__maxf(ceilf(log10f(dn__minf(max_loss, 1e7f))), chart.min_log_loss + 1);
     dn__fill_rectangle(image, 0, 0, image->width, image->height, background);
     dn__chart_axes(&chart);
 
@@ -30657,9 +30807,9 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     int loss = (int)(dn__minf(dn__chart_curve(&chart, points, count, /* scores */ 0), 1e6f) * 1000);
     int score = (int)lrintf(dn__minf(dn__chart_curve(&chart, points, count, /* scores */ 1), 1) * 1000);
     snprintf(text, sizeof text, "loss %d.%03d", loss / 1000, loss % 1000); /* %f would follow the program's locale */
-    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * unit, /* align left */ 0, dn__loss_rgb);
+    dn__caption(&chart, loss < 0 ? "loss" : text, (float)plot.left, 10 * font_unit, /* align left */ 0, dn__loss_rgb);
     snprintf(text, sizeof text, "score %d.%d%%", score / 10, score % 10);
-    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * unit, /* align right */ 2, dn__score_rgb);
+    dn__caption(&chart, score < 0 ? "" : text, (float)plot.right, 10 * font_unit, /* align right */ 2, dn__score_rgb);
     return DN_OK;
 }
 
@@ -30691,7 +30841,7 @@ struct dn_dataset {
     uint64_t checksum; /* of the labels, and of the pixels or the files' lengths */
 };
 
-typedef enum dn__label_kind { DN__ORDINARY, DN__DIFFICULT, DN__CROWD, DN__LABEL_KINDS } dn__label_kind;
+typedef enum dn__label_kind { DN__ORDINARY_LABEL, DN__DIFFICULT, DN__CROWD, DN__LABEL_KINDS } dn__label_kind;
 
 /* A label of the image that is being loaded. */
 typedef struct dn__pending_label {
@@ -30705,7 +30855,7 @@ typedef struct dn__pending_label {
 typedef struct dn__list_loader {
     dn_dataset *dataset;
     const dn_dataset_options *options;
-    dn__arena scratch; /* freed after each image */
+    dn__arena scratch_arena; /* freed after each image */
     dn__warnings warnings;
     const char *label_source;  /* the file that gives the current image's labels, for messages */
     dn__pending_label *labels; /* of the current image */
@@ -30713,7 +30863,7 @@ typedef struct dn__list_loader {
     int labelled_images; /* the images so far that have labels: a file, or for a classifier a word in their path */
     int mistakes;        /* so far; a thorough load counts them in the dataset instead */
     dn_error first_mistake;
-    dn_error first_missing; /* says where the first missing label file was sought */
+    dn_error first_missing_labels; /* says where the first missing label file was sought */
 } dn__list_loader;
 
 /* Records a mistake and lets the loading go on, so that all are reported together. Only running out of memory
@@ -30759,7 +30909,7 @@ static dn_status dn__add_item(dn_dataset *dataset, const dn_sample *sample, dn_e
 }
 
 /* Appends an image file with the labels that were read for it, grouped by kind: ordinary, difficult, and crowds. */
-static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *path, dn_error *error)
+static dn_status dn__add_loaded_sample(const dn__list_loader *loader, const char *path, dn_error *error)
 {
     dn__arena *arena = &loader->dataset->arena;
     int counts[DN__LABEL_KINDS] = {0, 0, 0}, has_areas = 0;
@@ -30768,14 +30918,14 @@ static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *
         has_areas |= loader->labels[i].area >= 0;
     }
     dn_label *labels = DN__NEW(arena, dn_label, loader->label_count);
-    float *areas = has_areas ? DN__NEW(arena, float, counts[DN__ORDINARY]) : NULL;
+    float *areas = has_areas ? DN__NEW(arena, float, counts[DN__ORDINARY_LABEL]) : NULL;
     path = dn__copy_text(arena, path);
     if (!labels || (has_areas && !areas) || !path)
         return dn__out_of_memory(error, loader->label_count * sizeof *labels);
-    int next[DN__LABEL_KINDS] = {0, counts[DN__ORDINARY], counts[DN__ORDINARY] + counts[DN__DIFFICULT]};
+    int next[DN__LABEL_KINDS] = {0, counts[DN__ORDINARY_LABEL], counts[DN__ORDINARY_LABEL] + counts[DN__DIFFICULT]};
     const dn_sample sample = {path,
                               labels,
-                              counts[DN__ORDINARY],
+                              counts[DN__ORDINARY_LABEL],
                               areas,
                               labels + next[DN__DIFFICULT],
                               labels + next[DN__CROWD],
@@ -30783,8 +30933,8 @@ static dn_status dn__add_loaded_item(const dn__list_loader *loader, const char *
                               counts[DN__CROWD]};
     for (int i = 0; i < loader->label_count; i++) {
         const dn__pending_label *pending = &loader->labels[i];
-        if (areas && pending->kind == DN__ORDINARY)
-            areas[next[DN__ORDINARY]] = pending->area;
+        if (areas && pending->kind == DN__ORDINARY_LABEL)
+            areas[next[DN__ORDINARY_LABEL]] = pending->area;
         labels[next[pending->kind]++] = pending->label;
     }
     return dn__add_item(loader->dataset, &sample, error);
@@ -30830,7 +30980,7 @@ static dn__pending_label dn__label_from_numbers(const double *numbers, int line)
     const dn__pending_label pending = {
         {dn__box((float)numbers[1], (float)numbers[2], (float)numbers[3], (float)numbers[4]),
          dn__is_whole(numbers[0]) ? (int)numbers[0] : -1},
-        DN__ORDINARY,
+        DN__ORDINARY_LABEL,
         /* area */ -1,
         line};
     return pending;
@@ -30867,7 +31017,7 @@ static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pendin
         label->box = inside;
     }
     loader->labels =
-        (dn__pending_label *)dn__grow(&loader->scratch, loader->labels, loader->label_count, sizeof pending);
+        (dn__pending_label *)dn__grow(&loader->scratch_arena, loader->labels, loader->label_count, sizeof pending);
     if (!loader->labels)
         return dn__out_of_memory(error, loader->label_count * sizeof pending);
     loader->labels[loader->label_count++] = pending;
@@ -30889,7 +31039,7 @@ static dn_status dn__check_labels(dn__list_loader *loader, dn_error *error)
     if (!loader->options->thorough || loader->label_count < 2)
         return DN_OK;
     size_t slots = 2 * (size_t)loader->label_count;
-    const dn_label **seen = DN__NEW(&loader->scratch, const dn_label *, slots); /* a hash table */
+    const dn_label **seen = DN__NEW(&loader->scratch_arena, const dn_label *, slots); /* a hash table */
     if (!seen)
         return dn__out_of_memory(error, slots * sizeof(void *));
     for (int i = 0; i < loader->label_count; i++) {
@@ -30980,7 +31130,7 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
 {
     double one[6];
     int count = dn__parse_list(line, one, 6), labels = 1;
-    double *numbers = count > 6 ? DN__NEW(&loader->scratch, double, count) : one;
+    double *numbers = count > 6 ? DN__NEW(&loader->scratch_arena, double, count) : one;
     if (!numbers)
         return dn__out_of_memory(error, count * sizeof *numbers);
     dn_error mistake;
@@ -31029,11 +31179,12 @@ static dn_status dn__read_inline_labels(dn__list_loader *loader, const dn__text 
         field = dn__trim(field);
         if (!*field || !strcmp(field, "background"))
             continue;
-        char *mark = strrchr(field, ' ');
+        char *suffix = strrchr(field, ' ');
         double numbers[5], area = -1;
-        int kind = mark ? 1 + dn__word_index(mark + 1, "difficult|crowd") : DN__ORDINARY;
-        if (kind != DN__ORDINARY || (mark && !strncmp(mark, " area=", 6) && dn__parse_list(mark + 6, &area, 1) == 1))
-            *mark = 0;
+        int kind = suffix ? 1 + dn__word_index(suffix + 1, "difficult|crowd") : DN__ORDINARY_LABEL;
+        if (kind != DN__ORDINARY_LABEL ||
+            (suffix && !strncmp(suffix, " area=", 6) && dn__parse_list(suffix + 6, &area, 1) == 1))
+            *suffix = 0;
         if (dn__parse_list(field, numbers, 5) != 5) {
             dn_error mistake;
             dn__fail(&mistake, DN_ERROR_FORMAT,
@@ -31060,7 +31211,7 @@ static dn_status dn__take_labels(dn__list_loader *loader, const dn_sample *sampl
     for (int kind = 0; kind < DN__LABEL_KINDS; kind++)
         for (int i = 0; arrays[kind] && i < counts[kind] && loader->label_count <= DN__MAX_LABELS; i++) {
             const dn__pending_label pending = {arrays[kind][i], (dn__label_kind)kind,
-                                               kind == DN__ORDINARY && sample->areas ? sample->areas[i] : -1,
+                                               kind == DN__ORDINARY_LABEL && sample->areas ? sample->areas[i] : -1,
                                                /* line */ 0};
             DN__TRY(dn__add_label(loader, pending, error));
         }
@@ -31072,15 +31223,15 @@ static dn_status dn__read_labels(dn__list_loader *loader, const char *path, dn_e
 {
     dn__reader source;
     dn__text text = {path, NULL, 0};
-    dn_error mistake;
-    int failed =
-        dn__reader_open(&source, path, &mistake) ||
-        (source.size && dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &loader->scratch, &mistake));
+    dn_error file_error;
+    int failed = dn__reader_open(&source, path, &file_error) ||
+                 (source.size &&
+                  dn__text_read(&text, &source, "a label file", DN__MAX_TEXT_MIB, &loader->scratch_arena, &file_error));
     dn__reader_close(&source);
     loader->labelled_images++;
     loader->label_source = path;
     if (failed)
-        return dn__note_mistake(loader, &mistake, error);
+        return dn__note_mistake(loader, &file_error, error);
     for (char *line; loader->label_count <= DN__MAX_LABELS && text.rest && (line = dn__text_line(&text)) != NULL;)
         DN__TRY(dn__read_label_line(loader, &text, dn__tidy_label_line(line), error));
     return dn__check_labels(loader, error);
@@ -31105,15 +31256,15 @@ static size_t dn__images_word_length(const char *s)
  * The word may be part of a longer name. Returns 0 after the last, or at a path that is too long. */
 static int dn__next_label_path(const char *image, int *at, char path[DN__MAX_PATH])
 {
-    int stem = dn__stem_length(image), word = 0;
+    int stem = dn__stem_length(image), word_length = 0;
     int beside = *at < 0;
     if (beside)
         *at = stem;
     else
-        while (!word && --*at >= 0)
-            word = (int)dn__images_word_length(image + *at);
+        while (!word_length && --*at >= 0)
+            word_length = (int)dn__images_word_length(image + *at);
     return *at >= 0 && snprintf(path, DN__MAX_PATH, "%.*s%s%.*s.txt", *at, image, beside ? "" : "labels",
-                                dn__max(stem - *at - word, 0), image + *at + word) < DN__MAX_PATH;
+                                dn__max(stem - *at - word_length, 0), image + *at + word_length) < DN__MAX_PATH;
 }
 
 /* Looks for a label file at a path from dn__next_label_path, also as .TXT and in Labels/. If there is none, the path is
@@ -31173,15 +31324,15 @@ DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
 static dn_status dn__find_labels(dn__list_loader *loader, const char *image, dn_error *error)
 {
     char path[DN__MAX_PATH], tried[700] = "";
-    for (int at = -1; dn__next_label_path(image, &at, path);) {
-        if (dn__label_file_exists(path, at))
+    for (int word_offset = -1; dn__next_label_path(image, &word_offset, path);) {
+        if (dn__label_file_exists(path, word_offset))
             return dn__read_labels(loader, path, error);
         snprintf(tried + strlen(tried), sizeof tried - strlen(tried), "%s%.300s", *tried ? " and " : "", path);
     }
     if (loader->options->thorough)
         dn__log_format(&loader->dataset->hooks, "%s: it has no label file, and counts as background", image);
-    if (!loader->first_missing.status)
-        dn__fail(&loader->first_missing, DN_ERROR_FILE, "for %s, the paths tried were %s", image, tried);
+    if (!loader->first_missing_labels.status)
+        dn__fail(&loader->first_missing_labels, DN_ERROR_FILE, "for %s, the paths tried were %s", image, tried);
     return DN_OK;
 }
 
@@ -31241,7 +31392,7 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
                      : "its label comes after the network's last class; give the network more outputs");
         return dn__note_mistake(loader, &mistake, error);
     }
-    const dn__pending_label pending = {label, DN__ORDINARY, /* area */ -1, /* line */ 0};
+    const dn__pending_label pending = {label, DN__ORDINARY_LABEL, /* area */ -1, /* line */ 0};
     loader->labelled_images++;
     return dn__add_label(loader, pending, error);
 }
@@ -31289,7 +31440,7 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
 {
     const dn_dataset_options *options = loader->options;
     dn_dataset *dataset = loader->dataset;
-    const char *path = list->line ? dn__resolve_path(sample->path, list->name, &loader->scratch) : sample->path;
+    const char *path = list->line ? dn__resolve_path(sample->path, list->name, &loader->scratch_arena) : sample->path;
     dn_error mistake;
     loader->labels = NULL;
     loader->label_count = 0;
@@ -31302,14 +31453,14 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
         return dn__note_mistake(loader, &mistake, error);
     }
     if (options->unlabelled)
-        return dn__add_loaded_item(loader, path, error);
+        return dn__add_loaded_sample(loader, path, error);
     if (inline_labels)
         DN__TRY(dn__read_inline_labels(loader, list, inline_labels, error));
     else if (sample->labels)
         DN__TRY(dn__take_labels(loader, sample, error));
     else
         DN__TRY(options->words ? dn__find_class(loader, path, error) : dn__find_labels(loader, path, error));
-    return dn__add_loaded_item(loader, path, error);
+    return dn__add_loaded_sample(loader, path, error);
 }
 
 /* Loads one image of a list, unless the program asks to stop, with scratch memory that is freed afterwards. */
@@ -31317,9 +31468,9 @@ static dn_status dn__load_list_entry(dn__list_loader *loader, const dn__text *li
                                      char *inline_labels, dn_error *error)
 {
     DN__TRY(dn__poll_stop(&loader->dataset->hooks, error));
-    loader->scratch = dn__arena_on(&loader->dataset->hooks);
+    loader->scratch_arena = dn__arena_on(&loader->dataset->hooks);
     dn_status status = dn__load_sample(loader, list, sample, inline_labels, error);
-    dn__release(loader->scratch.blocks);
+    dn__release(loader->scratch_arena.blocks);
     return status;
 }
 
@@ -31336,15 +31487,15 @@ static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
         return dn__fail(error, first->status, "%s", first->message);
     if (!dataset->count && !dataset->mistakes)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: it lists no images; give each one's path a line", dataset->name);
-    if (loader->options->unlabelled || !loader->first_missing.status ||
+    if (loader->options->unlabelled || !loader->first_missing_labels.status ||
         (loader->options->thorough && loader->labelled_images))
         return DN_OK;
     if (!loader->labelled_images)
         return dn__fail(error, DN_ERROR_FILE, "%s: none of its images has a label file; %s", dataset->name,
-                        loader->first_missing.message);
+                        loader->first_missing_labels.message);
     dn__log_format(&dataset->hooks, "%s: %d of its %d images have no label file, and count as background; %s",
                    dataset->name, dataset->count - loader->labelled_images, dataset->count,
-                   loader->first_missing.message);
+                   loader->first_missing_labels.message);
     return DN_OK;
 }
 
@@ -31391,7 +31542,7 @@ static dn_status dn__read_list(dn__list_loader *loader, dn__arena *arena, dn_err
 }
 
 /* Checks and adds the samples that the caller gives in memory, as if they were the lines of a list. */
-static dn_status dn__take_samples(dn__list_loader *loader, const dn_sample *samples, int count, dn_error *error)
+static dn_status dn__load_samples(dn__list_loader *loader, const dn_sample *samples, int count, dn_error *error)
 {
     const dn__text list = {loader->dataset->name, NULL, 0};
     for (int i = 0; i < count; i++) {
@@ -31412,13 +31563,13 @@ static dn_status dn__dataset_load(dn_dataset **dataset, const char *name, const 
     if (!dataset || options->classes < 0 || options->keypoint_values < 0 || options->keypoint_values > DN__MAX_NUMBER)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_dataset_load needs a place for the dataset, and 0 or more classes and keypoints");
-    dn__arena own = dn__arena_on(options->hooks), scratch = own;
-    dn_dataset *d = DN__NEW(&own, dn_dataset, 1);
+    dn__arena arena = dn__arena_on(options->hooks), scratch = arena;
+    dn_dataset *d = DN__NEW(&arena, dn_dataset, 1);
     if (!d)
         return dn__out_of_memory(error, sizeof *d);
     if (options->hooks)
         d->hooks = *options->hooks;
-    d->arena = own;
+    d->arena = arena;
     d->arena.hooks = &d->hooks;
     d->name = name ? dn__copy_text(&d->arena, name) : "the dataset";
     d->classes = options->classes;
@@ -31429,7 +31580,7 @@ static dn_status dn__dataset_load(dn_dataset **dataset, const char *name, const 
     loader.warnings.hooks = &d->hooks;
     dn_status status = d->name ? DN_OK : dn__out_of_memory(error, sizeof *d);
     if (!status && name)
-        status = samples ? dn__take_samples(&loader, samples, count, error) : dn__read_list(&loader, &scratch, error);
+        status = samples ? dn__load_samples(&loader, samples, count, error) : dn__read_list(&loader, &scratch, error);
     dn__release(scratch.blocks);
     if (status)
         dn_dataset_free(d);
@@ -31531,13 +31682,13 @@ static dn_status dn__check_dataset(const dn_dataset *dataset, const dn_net *net,
         return dn__fail(error, DN_ERROR_ARGUMENT, "the dataset has no images");
     if (!dn__takes_images(channels))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s takes %d channels, and an image has 1, 3 or 4",
-                        net->model->description.name, channels);
+                        net->model->parsed_model.name, channels);
     for (const dn__dataset_item *item = dataset->items; item < dataset->items + dataset->count; item++)
         for (int i = 0; i < item->sample.count; i++)
             if (item->sample.labels[i].class_id >= classes)
                 return dn__fail(error, DN_ERROR_FORMAT, "%s: it has a label of class %d, but %s has only 0 to %d",
                                 item->sample.path ? item->sample.path : dataset->name, item->sample.labels[i].class_id,
-                                net->model->description.name, classes - 1);
+                                net->model->parsed_model.name, classes - 1);
     return DN_OK;
 }
 
@@ -31656,7 +31807,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
 /* == Tailoring ========================================================================================================
  * Fits a detector's cfg to a dataset. Uses: Cfg editor, Cfg front end, Anchors. */
 
-#define DN__LABELS_PER_ANCHOR 10 /* with fewer, the anchors would fit only those labels */
+#define DN__CLASS_INDEX_PER_ANCHOR 10 /* with fewer, the anchors would fit only those labels */
 
 static dn_status dn__cfg_set_int(dn_cfg *cfg, int layer, const char *key, long long value, dn_error *error)
 {
@@ -31687,12 +31838,12 @@ static dn_status dn__tailor_schedule(dn_cfg *cfg, int iterations, dn_error *erro
 static int dn__print_size(char *text, size_t room, double size)
 {
     int decimals = dn__clamp(3 - (int)floor(log10(fmax(size, 1e-6))), 0, 6);
-    long long unit = llround(pow(10, decimals)), digits = llround(size * (double)unit);
-    for (; decimals && digits % 10 == 0; decimals--, unit /= 10)
+    long long denominator = llround(pow(10, decimals)), digits = llround(size * (double)denominator);
+    for (; decimals && digits % 10 == 0; decimals--, denominator /= 10)
         digits /= 10;
     if (!decimals)
         return snprintf(text, room, "%lld", digits);
-    return snprintf(text, room, "%lld.%0*lld", digits / unit, decimals, digits % unit);
+    return snprintf(text, room, "%lld.%0*lld", digits / denominator, decimals, digits % denominator);
 }
 
 /* Anchors that k-means has found, which heads with the same `num` share. */
@@ -31708,7 +31859,7 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
 {
     char text[2 * DN__MAX_ANCHORS * 16];
     int count = (int)dn_cfg_number(cfg, layer, "num"), length = 0;
-    if (count > DN__MAX_ANCHORS || dataset->label_count < DN__LABELS_PER_ANCHOR * count)
+    if (count > DN__MAX_ANCHORS || dataset->label_count < DN__CLASS_INDEX_PER_ANCHOR * count)
         return DN_OK;
     if (cache->count != count)
         DN__TRY(dn_dataset_anchors(dataset, count, seed, cache->sizes, NULL, error));
@@ -31725,8 +31876,8 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
 /* Sets the filters of the last convolution before the anchor-based head number `grid`, to suit `classes`. */
 static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int grid, int classes, dn_error *error)
 {
-    const dn__head *head = &graph->grids[grid].head;
-    int layer = graph->grid_sources[grid].layer, conv = layer - 1;
+    const dn__head *head = &graph->head_grids[grid].head;
+    int layer = graph->head_sources[grid].layer, conv = layer - 1;
     while (conv >= 0 && strcmp(graph->layers[conv].type, "convolutional") != 0)
         conv--;
     if (conv < 0)
@@ -31746,17 +31897,17 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
     /* Layer -1 is [net]. */
     const int images_mixed = dn_cfg_number(cfg, -1, "mosaic") ? 4 : dn_cfg_number(cfg, -1, "mixup") ? 2 : 1;
     const int max_labels = images_mixed * dataset->max_labels;
-    if (!graph->grid_count)
+    if (!graph->head_count)
         return dn__fail(error, DN_ERROR_FORMAT, "%s has no detection head; give a detector's cfg", cfg->parsed.name);
-    for (int g = 0; g < graph->grid_count; g++)
-        if (graph->grids[g].head.kind == DN__HEAD_YOLOV1)
+    for (int g = 0; g < graph->head_count; g++)
+        if (graph->head_grids[g].head.kind == DN__HEAD_YOLOV1)
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
                             "%s: YOLOv1's [detection] head cannot be fitted to a dataset; give a cfg with [yolo] or "
                             "[region] heads, or set its classes and the outputs of the layer before it by hand",
                             cfg->parsed.name);
-    for (int g = 0; g < graph->grid_count; g++) {
-        const dn__head *head = &graph->grids[g].head;
-        int layer = graph->grid_sources[g].layer;
+    for (int g = 0; g < graph->head_count; g++) {
+        const dn__head *head = &graph->head_grids[g].head;
+        int layer = graph->head_sources[g].layer;
         DN__TRY(dn__cfg_set_int(cfg, layer, "classes", classes, error));
         if (head->kind != DN__HEAD_ANCHOR_FREE) {
             DN__TRY(dn__tailor_filters(cfg, graph, g, classes, error));
@@ -31774,7 +31925,7 @@ static dn_status dn__tailor_heads(dn_cfg *cfg, const dn__graph *graph, const dn_
 static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
 {
     const char *text;
-    dn__files files;
+    dn__model_files files;
     dn_options options;
     dn_hooks quiet = cfg->hooks; /* its warnings were given when it was loaded */
     quiet.log = NULL;
@@ -31823,7 +31974,7 @@ DN__BEGIN_LOAD_TIME_CODE
  * Writes the graph of an ONNX model as a cfg and weights, which can be trained. It takes the nodes up to the last
  * convolutions before the model's outputs, and ends them with a head of its own. In a detector, those convolutions are
  * the predictors, which give the boxes and the class scores at each pyramid level. A value is a tensor of the graph,
- * and the graph's recipe is the model's pre- and post-processing. Layers are those of the new cfg, where -1 is the
+ * and the graph's `processing` is the model's pre- and postprocessing. Layers are those of the new cfg, where -1 is the
  * input. The first error stays in `b.status`, and nothing is printed after it. Uses: Loading, Parameters, Detection,
  * ONNX export. */
 
@@ -31836,7 +31987,7 @@ typedef struct dn__cfg_channel {
 typedef struct dn__converted_value {
     int is_needed;
     dn__cfg_channel *channels; /* NULL until it is converted */
-    float factor;              /* by which those are still to be multiplied, which only attention does */
+    float pending_scale;       /* by which those are still to be multiplied, which only attention does */
 } dn__converted_value;
 
 /* A layer of the cfg. */
@@ -31861,7 +32012,7 @@ typedef struct dn__converter {
     dn__value logits;                          /* a classifier's, which must get no activation; or DN__NO_VALUE */
     int normalizes_input;                      /* layer 0 does; otherwise the convolutions that read the input do */
     dn__predictors predictors[DN__MAX_LEVELS]; /* the old head's last convolutions, at each pyramid level */
-    int reused_levels; /* their number if [anchor_free] takes over their weights; 0 if it gets new ones */
+    int reused_head_levels; /* their number if [anchor_free] takes over their weights; 0 if it gets new ones */
 } dn__converter;
 
 /* -- Writing layers -- */
@@ -31911,7 +32062,7 @@ static void dn__print_layer_list(dn__converter *c, const char *key, const int *l
 }
 
 /* Makes an earlier layer the input of the next, by adding a [route] unless it is the last one. */
-static void dn__continue_from(dn__converter *c, int layer)
+static void dn__route_from(dn__converter *c, int layer)
 {
     if (layer == c->layer_count - 1)
         return;
@@ -31970,7 +32121,7 @@ static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int
 static int dn__layer_of(dn__converter *c, dn__value value)
 {
     const dn__converted_value *converted = &c->values[value];
-    if (c->b.status || !converted->channels || converted->factor != 1)
+    if (c->b.status || !converted->channels || converted->pending_scale != 1)
         return dn__refuse_conversion(c);
     return dn__bind_to_layer(c, value, dn__layer_with(c, converted->channels, dn__shape(&c->b, value).c));
 }
@@ -32012,7 +32163,7 @@ static void dn__convert_conv(dn__converter *c, const dn__node *node)
     const dn__window *w = &node->op.x;
     if (!dn__has_plain_window(c, node) || node->src[1])
         dn__refuse_conversion(c);
-    dn__continue_from(c, dn__layer_of(c, node->src[0]));
+    dn__route_from(c, dn__layer_of(c, node->src[0]));
     const int layer = dn__start_layer(c, "convolutional", node->op.conv.filters, node);
     const struct {
         const char *key;
@@ -32040,7 +32191,7 @@ static void dn__convert_binary(dn__converter *c, const dn__node *node)
     const int from = is_broadcast ? first : dn__min(first, second);
     if (is_sum ? is_broadcast || node->op.add.alpha != 1 || node->op.add.beta != 1 : is_broadcast && b.c != a.c)
         dn__refuse_conversion(c);
-    dn__continue_from(c, first + second - from);
+    dn__route_from(c, first + second - from);
     const int layer = dn__start_layer(c, is_sum ? "shortcut" : is_broadcast ? "scale_channels" : "sam", a.c, NULL);
     dn__print_layer_list(c, "from", &from, 1);
     dn__end_with_activation(c, node, layer);
@@ -32052,7 +32203,7 @@ static void dn__convert_unary(dn__converter *c, const dn__node *node)
     const dn__op *op = &node->op;
     const dn__tensor in = dn__shape(&c->b, node->src[0]);
     const int is_mean = op->kind == DN__OP_POOL && op->pool.mode == DN__POOL_MEAN && op->pool.scale == 1;
-    dn__continue_from(c, dn__layer_of(c, node->src[0]));
+    dn__route_from(c, dn__layer_of(c, node->src[0]));
     if (op->kind == DN__OP_ACTIVATE) {
         dn__start_layer(c, "activation", in.c, NULL);
         dn__print_cfg_text(c, "activation=%s\n", dn__activation_type_of(op->activation)->name);
@@ -32072,24 +32223,25 @@ static void dn__convert_unary(dn__converter *c, const dn__node *node)
 }
 
 /* Notes that one channel of a value is a channel of another. */
-static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__value from, int source)
+static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__value from, int from_channel)
 {
     const dn__tensor out = dn__shape(&c->b, to), in = dn__shape(&c->b, from);
-    if (!c->values[from].channels || c->values[from].factor != 1 || out.h != in.h || out.w != in.w || source >= in.c)
+    if (!c->values[from].channels || c->values[from].pending_scale != 1 || out.h != in.h || out.w != in.w ||
+        from_channel >= in.c)
         dn__refuse_conversion(c);
     if (!c->values[to].channels)
         dn__bind_to_layer(c, to, -1); /* only to allocate them */
     if (!c->b.status)
-        c->values[to].channels[channel] = c->values[from].channels[source];
+        c->values[to].channels[channel] = c->values[from].channels[from_channel];
 }
 
 /* Converts an elementwise op over strided views, if it only picks channels, and perhaps multiplies them by a scalar, as
  * for attention's queries. It adds no layer, but notes where each channel comes from, and the factor. */
-static void dn__convert_map(dn__converter *c, const dn__node *node)
+static void dn__convert_elementwise(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
-    const dn__value_info *factor = &c->graph->values[node->src[1]];
-    const int is_scaled = p->function == DN__FN_MULTIPLY && factor->constant && dn__size(&factor->tensor) == 1;
+    const dn__value_info *multiplier = &c->graph->values[node->src[1]];
+    const int is_scaled = p->function == DN__FN_MULTIPLY && multiplier->constant && dn__size(&multiplier->tensor) == 1;
     if ((!is_scaled && p->function != DN__FN_IDENTITY) || node->op.activation != DN__LINEAR)
         dn__refuse_conversion(c);
     for (int i = 0; i < dn__loop_count(p, p->rank) && !c->b.status; i++) {
@@ -32099,7 +32251,7 @@ static void dn__convert_map(dn__converter *c, const dn__node *node)
         if (!at.dst.pixel)
             dn__alias_channel(c, node->dst, at.dst.channel, node->src[0], at.src[0].channel);
     }
-    c->values[node->dst].factor = is_scaled ? *(const float *)factor->constant : 1;
+    c->values[node->dst].pending_scale = is_scaled ? *(const float *)multiplier->constant : 1;
 }
 
 /* The cfg's layer that holds attention's queries, keys or values (operand 0, 1 or 2), with the channels of one head
@@ -32124,13 +32276,15 @@ static int dn__attention_operand(dn__converter *c, const dn__node *node, int ope
 }
 
 /* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(key_dim). The op's
- * axes 0 to 4 are [head, query, value_dim, key, key_dim]. A value's `factor` is a multiplier not yet applied to it. */
+ * axes 0 to 4 are [head, query, value_dim, key, key_dim]. A value's `pending_scale` is a multiplier not yet applied to
+ * it. */
 static void dn__convert_attention(dn__converter *c, const dn__node *node)
 {
     const dn__strided_params *p = &node->op.strided;
-    const float scale = p->scale * c->values[node->src[0]].factor * c->values[node->src[1]].factor;
-    if (p->rank != 5 || fabsf(scale * sqrtf((float)p->shape[4]) - 1) > 2e-3f || c->values[node->src[2]].factor != 1 ||
-        p->dst.steps[1] != 1 || p->dst.steps[2] != 1 || !(p->dst.channel_axes & 1 << 2)) {
+    const float scale = p->scale * c->values[node->src[0]].pending_scale * c->values[node->src[1]].pending_scale;
+    if (p->rank != 5 || fabsf(scale * sqrtf((float)p->shape[4]) - 1) > 2e-3f ||
+        c->values[node->src[2]].pending_scale != 1 || p->dst.steps[1] != 1 || p->dst.steps[2] != 1 ||
+        !(p->dst.channel_axes & 1 << 2)) {
         dn__refuse_conversion(c);
         return;
     }
@@ -32161,7 +32315,7 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
         for (int i = 0; i < copy->channels && !c->b.status; i++)
             dn__alias_channel(c, node->dst, copy->dst_channel + i, node->src[0], copy->src_channel + i);
         break;
-    case DN__OP_ELEMENTWISE: dn__convert_map(c, node); break;
+    case DN__OP_ELEMENTWISE: dn__convert_elementwise(c, node); break;
     case DN__OP_ATTENTION: dn__convert_attention(c, node); break;
     default: dn__refuse_conversion(c);
     }
@@ -32172,7 +32326,7 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
  * approximately if it pads, as the padding then stands for another colour. `may_approximate` accepts that. */
 static int dn__needs_normalizing_layer(const dn__converter *c, int may_approximate)
 {
-    const dn__input_format *format = &c->graph->recipe.format;
+    const dn__input_format *format = &c->graph->processing.format;
     int has_offset = 0, is_needed = 0;
     for (int i = 0; i < 3; i++)
         has_offset |= format->offset[i] != 0 && !may_approximate;
@@ -32215,8 +32369,9 @@ static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int field)
 {
     const dn__graph *graph = c->graph;
-    const int first = graph->grids[grid].fields[field].view.channel, length = graph->grids[grid].fields[field].length;
-    const dn__value read = graph->grid_sources[grid].fields[field];
+    const int first = graph->head_grids[grid].fields[field].view.channel,
+              length = graph->head_grids[grid].fields[field].length;
+    const dn__value read = graph->head_sources[grid].fields[field];
     const dn__value_info *value = &graph->values[read];
     for (const dn__node *copy = graph->nodes; copy < graph->nodes + graph->node_count; copy++)
         if (copy->op.kind == DN__OP_COPY && copy->dst == read && copy->op.copy.dst_channel == first &&
@@ -32234,9 +32389,9 @@ static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int fi
 static int dn__find_reusable_predictors(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
-    for (int g = 0; g < graph->grid_count; g++) {
-        const dn__anchor_free_encoding *encoding = &graph->grids[g].head.anchor_free;
-        if (g == DN__MAX_LEVELS || graph->grid_sources[g].anchor_input || encoding->boxes != DN__BOX_DISTANCES ||
+    for (int g = 0; g < graph->head_count; g++) {
+        const dn__anchor_free_encoding *encoding = &graph->head_grids[g].head.anchor_free;
+        if (g == DN__MAX_LEVELS || graph->head_sources[g].anchor_input || encoding->boxes != DN__BOX_DISTANCES ||
             !encoding->logits || encoding->oriented || encoding->cell_offset != .5f || encoding->bins > DN__MAX_BINS)
             return 0;
         c->predictors[g].boxes = dn__predictor_of(c, g, DN__BOXES);
@@ -32244,7 +32399,7 @@ static int dn__find_reusable_predictors(dn__converter *c)
         if (!c->predictors[g].boxes || !c->predictors[g].scores)
             return 0;
     }
-    return graph->grid_count;
+    return graph->head_count;
 }
 
 /* Adds a convolution that no other follows to the pyramid level of its size: as its class predictor if it is the first
@@ -32253,7 +32408,7 @@ static int dn__find_reusable_predictors(dn__converter *c)
  * Returns the new number of levels. */
 static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
 {
-    const int rows = dn__shape(&c->b, node->dst).h, classes = c->graph->grids->head.classes;
+    const int rows = dn__shape(&c->b, node->dst).h, classes = c->graph->head_grids->head.classes;
     int level = 0;
     while (level < levels && dn__shape(&c->b, c->predictors[level].boxes->dst).h > rows)
         level++;
@@ -32306,8 +32461,8 @@ static void dn__convert_detector(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
     int boxes[DN__MAX_LEVELS], scores[DN__MAX_LEVELS];
-    c->reused_levels = dn__find_reusable_predictors(c);
-    const int levels = c->reused_levels ? c->reused_levels : dn__find_last_convolutions(c);
+    c->reused_head_levels = dn__find_reusable_predictors(c);
+    const int levels = c->reused_head_levels ? c->reused_head_levels : dn__find_last_convolutions(c);
     for (int level = 0; level < levels; level++)
         c->values[c->predictors[level].boxes->src[0]].is_needed =
             c->values[c->predictors[level].scores->src[0]].is_needed = 1;
@@ -32316,15 +32471,15 @@ static void dn__convert_detector(dn__converter *c)
         boxes[level] = dn__layer_of(c, c->predictors[level].boxes->src[0]);
         scores[level] = dn__layer_of(c, c->predictors[level].scores->src[0]);
     }
-    dn__print_anchor_free(c, boxes, scores, levels, graph->grids->head.classes,
-                          c->reused_levels ? graph->grids->head.anchor_free.bins : 16);
-    if (!c->b.status && !c->reused_levels)
+    dn__print_anchor_free(c, boxes, scores, levels, graph->head_grids->head.classes,
+                          c->reused_head_levels ? graph->head_grids->head.anchor_free.bins : 16);
+    if (!c->b.status && !c->reused_head_levels)
         dn__log_format(c->b.arena->hooks,
                        "%s: its head is replaced by a new [anchor_free] one, which finds nothing until it is trained",
-                       c->b.description->name);
-    else if (!c->b.status && graph->recipe.task != DN_TASK_DETECT)
+                       c->b.parsed_model->name);
+    else if (!c->b.status && graph->processing.task != DN_TASK_DETECT)
         dn__log_format(c->b.arena->hooks, "%s: only its boxes are kept, as a cfg has no masks or keypoints",
-                       c->b.description->name);
+                       c->b.parsed_model->name);
 }
 
 /* -- Classifiers and backbones -- */
@@ -32368,7 +32523,7 @@ static void dn__convert_classifier(dn__converter *c)
     dn__start_layer(c, "softmax", /* channels */ 0, NULL);
     if (!c->b.status && (changes_scores || node->op.conv.filters != dn__class_count(graph)))
         dn__log_format(c->b.arena->hooks, "%s: its scores are replaced by a softmax over its %d logits",
-                       c->b.description->name, node->op.conv.filters);
+                       c->b.parsed_model->name, node->op.conv.filters);
 }
 
 /* The features of a backbone that have this stride: the last of that size, but before a convolution that at least
@@ -32402,7 +32557,7 @@ static dn__value dn__backbone_features(dn__converter *c, int stride)
 static int dn__new_conv(dn__converter *c, int from, int filters, int stride, const char *activation)
 {
     const int channels = filters ? filters : dn__layer_channels(c, from);
-    dn__continue_from(c, from);
+    dn__route_from(c, from);
     const int layer = dn__start_layer(c, "convolutional", channels, NULL);
     dn__print_cfg_text(c, "batch_normalize=1\nfilters=%d\n", channels);
     if (!filters)
@@ -32482,13 +32637,13 @@ static void dn__convert_backbone(dn__converter *c)
 /* Prints [net]: the input, and fixed hyperparameters and augmentation for fine-tuning. */
 static void dn__print_net(dn__converter *c, int is_detector, int width, int height)
 {
-    const dn__recipe *recipe = &c->graph->recipe;
-    const int *range = recipe->sample_range;
+    const dn__processing *processing = &c->graph->processing;
+    const int *range = processing->sample_range;
     dn__print_cfg_text(c,
                        "# Converted from an ONNX model, whose licence still holds for it.\n"
                        "[net]\nwidth=%d\nheight=%d\nchannels=%d\n%s\n",
                        width, height, dn__shape(&c->b, DN__INPUT).c,
-                       is_detector && recipe->defaults.fit == DN_FIT_LETTERBOX ? "letter_box=1\n" : "");
+                       is_detector && processing->defaults.fit == DN_FIT_LETTERBOX ? "letter_box=1\n" : "");
     if (range[1])
         dn__print_cfg_text(c, "sample_range=%d,%d,%d,%d\n\n", range[0], range[1], range[2], range[3]);
     dn__print_cfg_text(c,
@@ -32533,14 +32688,14 @@ static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter
 /* Fills the parameters of one convolution from its node; or for NULL, with the identity. They follow each other from
  * `biases` on: the biases, the three arrays of any batch norm, and the weights. A convolution that reads the image also
  * absorbs the model's colour order, scale and offset. Any batch norm takes over each filter's L2 norm as its scale. */
-static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, const dn__node *node,
+static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *weights_file, const dn__node *node,
                                const dn_parameter *biases, float *buffer, dn_error *error)
 {
     const dn_parameter *weights = biases + (biases[1].role == DN_SCALES ? 4 : 1);
     const int channels = dn__shape(&c->b, DN__INPUT).c;
     dn__filters filters = {0, 0, NULL, NULL};
     for (int first = 0; node && first < weights->rows; first += filters.count) {
-        DN__TRY(dn__read_filters(file, c->graph, node, first, buffer, &filters, error));
+        DN__TRY(dn__read_filters(weights_file, c->graph, node, first, buffer, &filters, error));
         memcpy(biases->values + first, filters.biases, filters.count * sizeof(float));
         memcpy(weights->values + (size_t)first * weights->columns, filters.weights,
                sizeof(float) * filters.count * weights->columns);
@@ -32550,7 +32705,7 @@ static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *file, 
         for (int i = 0; !node && i < weights->columns; i++)
             row[i] = (float)(i == f);
         if (!node || (node->src[0] == DN__INPUT && !c->normalizes_input))
-            dn__absorb_input_format(&c->graph->recipe.format, channels, weights->columns / channels, row,
+            dn__absorb_input_format(&c->graph->processing.format, channels, weights->columns / channels, row,
                                     &biases->values[f]);
         if (weights > biases + 1)
             dn__normalize_filter(weights, biases + 1, f);
@@ -32572,9 +32727,9 @@ static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *f
         if (p->role != DN_BIASES)
             continue;
         /* The last layer is [anchor_free], with every level's box predictor and then every level's class predictor. */
-        if (p->layer == c->layer_count - 1 && c->reused_levels) {
-            const dn__predictors *level = &c->predictors[predictors % c->reused_levels];
-            node = predictors++ < c->reused_levels ? level->boxes : level->scores;
+        if (p->layer == c->layer_count - 1 && c->reused_head_levels) {
+            const dn__predictors *level = &c->predictors[predictors % c->reused_head_levels];
+            node = predictors++ < c->reused_head_levels ? level->boxes : level->scores;
         }
         if (node || (!p->layer && c->normalizes_input))
             DN__TRY(dn__fill_conv(c, file, node, p, buffer, error));
@@ -32602,14 +32757,14 @@ static dn_status dn__save_converted(const dn__converter *c, const dn_weights *we
  * or else the model's; or 320 for a classifier that becomes a detector's backbone. */
 static dn_status dn__convert_graph(dn__converter *c, dn_net *net, const dn_convert_options *options, dn_error *error)
 {
-    c->b = dn__builder_on(&net->model->description, &net->graph, &net->arena, error);
+    c->b = dn__builder_on(&net->model->parsed_model, &net->graph, &net->arena, error);
     c->graph = &net->graph;
     c->values = DN__NEW(&net->arena, dn__converted_value, net->graph.value_count);
     if (!c->values)
         return dn__out_of_memory(error, net->graph.value_count * sizeof *c->values);
     for (int i = 0; i < net->graph.value_count; i++)
-        c->values[i].factor = 1;
-    DN__TRY(dn__check_recipe(net, error));
+        c->values[i].pending_scale = 1;
+    DN__TRY(dn__check_task_known(net, error));
     dn__prune(&net->graph);
     const int is_backbone = options->detector && !net->info.heads,
               width = options->network ? options->network->width : 0;
@@ -32641,7 +32796,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     options = options ? options : &defaults;
     dn_options unfused;
     dn_net *source = NULL, *converted = NULL;
-    dn__files files, text;
+    dn__model_files files, text;
     dn__converter c;
     dn_weights weights;
     memset(&unfused, 0, sizeof unfused);
@@ -32664,7 +32819,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
         if (!status)
             status = dn__net_load(&source, &files, &unfused, error);
     }
-    if (!status && source->model->description.front_end != &dn__onnx_front_end)
+    if (!status && source->model->parsed_model.front_end != &dn__onnx_front_end)
         status = dn__fail(error, DN_ERROR_ARGUMENT, "%s is a cfg of layers already; give an ONNX model", model);
     for (int i = 0; i < 2 && !status; i++) {
         const char *input = i ? files.weights.source->name : model; /* an [onnx] cfg may have named the former */
@@ -32673,7 +32828,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
                 dn__fail(error, DN_ERROR_ARGUMENT, "%s: the conversion would replace it; name another output", input);
     }
     if (!status) {
-        ((dn__onnx_model *)source->model->description.content)->file = files.weights.source;
+        ((dn__onnx_model *)source->model->parsed_model.content)->file = files.weights.source;
         status = dn__convert_graph(&c, source, options, error);
     }
     dn__files_in_memory(&text, c.text, (size_t)c.length, NULL, 0);
@@ -32739,15 +32894,16 @@ static dn_status dn__all_reduce(const dn_ranks *ranks, float *values, size_t cou
 typedef struct dn__rank_report {
     dn_error outcome;      /* of its set-up so far */
     uint64_t checksums[4]; /* of what must be the same on all ranks */
-    int subdivisions;      /* that it needs to fit its memory; dn__agree raises it to the most of any rank */
-    uint64_t device_id;    /* of its GPU; 0 for the CPU */
-    int ranks_on_device;   /* set by dn__agree: the ranks that use this GPU, itself included */
+    int subdivisions;    /* that it needs to fit its memory; dn__agree_across_ranks raises it to the most of any rank */
+    uint64_t device_id;  /* of its GPU; 0 for the CPU */
+    int ranks_on_device; /* set by dn__agree_across_ranks: the ranks that use this GPU, itself included */
 } dn__rank_report;
 
 /* Exchanges the ranks' reports. Sets own->subdivisions, the micro-batches of a batch, to the most that any rank needs,
  * and counts the ranks that share this one's GPU. Every rank then fails alike: with the first failure of any, or else
  * at the first checksum that differs from rank 0's. `subjects` names the checksums, as "cfg|weights". */
-static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const char *subjects, dn_error *error)
+static dn_status dn__agree_across_ranks(const dn_ranks *ranks, dn__rank_report *own, const char *subjects,
+                                        dn_error *error)
 {
     dn__rank_report first = *own;
     dn_error failure = {DN_OK, ""}, difference = failure;
@@ -32780,9 +32936,9 @@ static dn_status dn__agree(const dn_ranks *ranks, dn__rank_report *own, const ch
 /* A checksum of a network's structure and input size. */
 static uint64_t dn__net_checksum(const dn_net *net)
 {
-    const dn__description *description = &net->model->description;
-    return description->front_end->checksum(description,
-                                            (uint64_t)net->info.input.width << 32 | (uint32_t)net->info.input.height);
+    const dn__parsed_model *parsed_model = &net->model->parsed_model;
+    return parsed_model->front_end->checksum(parsed_model,
+                                             (uint64_t)net->info.input.width << 32 | (uint32_t)net->info.input.height);
 }
 
 /* -- Gradient all-reduce --
@@ -32809,7 +32965,7 @@ typedef struct dn__gradient_sync {
     /* On the CPU, a thread sums beside the backward pass. */
     dn__thread thread;
     dn__condition condition; /* wakes it when ready_buckets rises */
-    int has_condition, is_running;
+    int is_condition_open, is_thread_running;
 } dn__gradient_sync;
 
 /* Divides the parameters' gradients, `floats` in all, into buckets for the all-reduce, as in PyTorch's DDP. Gradients
@@ -32820,7 +32976,7 @@ static dn_status dn__gradient_sync_open(dn__gradient_sync *sync, size_t floats, 
     sync->floats = floats;
     sync->buckets = (int)fmin(fmax((double)floats / DN__MIN_BUCKET_FLOATS, 1), DN__BUCKETS);
     sync->bucket_floats = (floats + sync->buckets - 1) / sync->buckets;
-    sync->has_condition = !on_device && dn__condition_open(&sync->condition);
+    sync->is_condition_open = !on_device && dn__condition_open(&sync->condition);
     sync->staging = on_device ? DN__NEW(arena, float, sync->bucket_floats) : NULL;
     return on_device && !sync->staging ? dn__out_of_memory(error, sync->bucket_floats * sizeof(float)) : DN_OK;
 }
@@ -32845,18 +33001,18 @@ static void dn__close_communicator(dn__gradient_sync *sync, dn_net *net, int is_
 static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int ranks_on_device, dn_error *error)
 {
     const dn__collective *collective = dn__collective_of(net);
-    float objections = (float)(!collective || ranks_on_device > 1);
+    float unable_ranks = (float)(!collective || ranks_on_device > 1);
     dn__rank_report report = {{DN_OK, ""}, {0}, 0, 0, 0}; /* only its outcome is used */
     dn_error failure;
-    DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
-    if (objections > 0 || !collective)
+    DN__TRY(dn__all_reduce(&sync->ranks, &unable_ranks, 1, error));
+    if (unable_ranks > 0 || !collective)
         return DN_OK;
     collective->open(&sync->communicator, &net->plan, &sync->ranks, &report.outcome);
-    if (!dn__agree(&sync->ranks, &report, NULL, &failure))
+    if (!dn__agree_across_ranks(&sync->ranks, &report, NULL, &failure))
         return DN_OK;
     dn__close_communicator(sync, net, /* is_urgent */ 0);
     /* If the ranks have lost touch on the host, and not only between the GPUs, one more sum fails too. */
-    DN__TRY(dn__all_reduce(&sync->ranks, &objections, 1, error));
+    DN__TRY(dn__all_reduce(&sync->ranks, &unable_ranks, 1, error));
     dn__log_format(&net->model->hooks, "%s; the ranks sum through the host instead", failure.message);
     return DN_OK;
 }
@@ -32864,7 +33020,7 @@ static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int
 static void dn__gradient_sync_close(dn__gradient_sync *sync, dn_net *net)
 {
     dn__close_communicator(sync, net, 0);
-    if (sync->has_condition)
+    if (sync->is_condition_open)
         dn__condition_close(&sync->condition);
 }
 
@@ -32911,7 +33067,7 @@ static void dn__on_backward_progress(void *context, int ops)
     for (int bucket = dn__atomic_get(&sync->ready_buckets); bucket < sync->buckets && sync->ops_needed[bucket] <= ops;
          bucket++) {
         dn__atomic_add(&sync->ready_buckets, 1);
-        if (sync->is_running)
+        if (sync->is_thread_running)
             dn__condition_broadcast(&sync->condition);
         if (sync->communicator && !sync->is_abandoned && !sync->failure.status)
             dn__all_reduce_bucket(sync, bucket, &sync->failure);
@@ -32955,13 +33111,13 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
     }
     sync->thread.main = dn__all_reduce_buckets;
     sync->thread.argument = plan->progress_context = sync;
-    sync->is_running = sync->has_condition && sync->buckets > 1 && dn__thread_start(&sync->thread);
-    plan->on_progress = sync->communicator || sync->is_running ? dn__on_backward_progress : NULL;
-    dn_status status = net->backend->run(plan, plan->train->sequences, NULL, error);
+    sync->is_thread_running = sync->is_condition_open && sync->buckets > 1 && dn__thread_start(&sync->thread);
+    plan->on_progress = sync->communicator || sync->is_thread_running ? dn__on_backward_progress : NULL;
+    dn_status status = net->backend->run(plan, plan->train->micro_batch_size, NULL, error);
     plan->on_progress = NULL;
     dn__atomic_add(&sync->is_abandoned, status != DN_OK);
     dn__on_backward_progress(sync, plan->op_count);
-    if (sync->is_running)
+    if (sync->is_thread_running)
         dn__thread_join(&sync->thread);
     else if (!sync->communicator)
         dn__all_reduce_buckets(sync);
@@ -33025,7 +33181,7 @@ typedef struct dn__class_counts {
 typedef struct dn__label_state {
     int matched[DN__RULES]; /* under each rule, the DN__TRUE_POSITIVE bits for which a detection has it */
     int sizes;              /* a bit for each of COCO's sizes that it counts towards */
-    int is_taken;           /* by a detection that has an outcome */
+    int has_outcome;        /* by a detection that has an outcome */
     float iou;              /* with the current detection */
 } dn__label_state;
 
@@ -33186,8 +33342,9 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
     int own_sizes = dn__coco_sizes(dn__box_area(box, image));
     for (int size = 0; size < DN__COCO_SIZES; size++) {
         dn__scored_match match = {detection->score, detection->class_id, /* order */ 0, /* flags */ 0};
-        for (int level = 0; level < DN__COCO_THRESHOLDS; level++)
-            match.flags |= dn__match_by_coco(e, candidates, ignored_overlap, own_sizes, size, level) << level;
+        for (int threshold_index = 0; threshold_index < DN__COCO_THRESHOLDS; threshold_index++)
+            match.flags |= dn__match_by_coco(e, candidates, ignored_overlap, own_sizes, size, threshold_index)
+                           << threshold_index;
         if (!match.flags)
             continue;
         match.flags |= (rank < 1 ? DN__IN_TOP_1 : 0) | (rank < 10 ? DN__IN_TOP_10 : 0);
@@ -33201,25 +33358,26 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
  * the label that it lies on, which then does not count as missed. */
 static void dn__judge_false_positive(dn__evaluation *e, const dn_sample *sample, dn_outcome *outcome)
 {
-    float own_iou = 0, free_iou = e->options.iou; /* with a label of its class, and with one that is not taken */
-    int free_label = -1, lies_on_label = 0;
+    float same_class_iou = 0,
+          unmatched_iou = e->options.iou; /* with a label of its class, and with one that is not taken */
+    int unmatched_label = -1, lies_on_label = 0;
     for (int i = 0; i < sample->count; i++) {
         float iou = dn__iou(outcome->box, sample->labels[i].box);
         lies_on_label |= iou > e->options.iou;
         if (sample->labels[i].class_id == outcome->predicted_class) {
-            own_iou = dn__maxf(own_iou, iou);
-        } else if (!e->labels[i].is_taken && iou > free_iou) {
-            free_iou = iou;
-            free_label = i;
+            same_class_iou = dn__maxf(same_class_iou, iou);
+        } else if (!e->labels[i].has_outcome && iou > unmatched_iou) {
+            unmatched_iou = iou;
+            unmatched_label = i;
         }
     }
-    if (free_label >= 0 && free_iou > own_iou) {
-        e->labels[free_label].is_taken = 1;
+    if (unmatched_label >= 0 && unmatched_iou > same_class_iou) {
+        e->labels[unmatched_label].has_outcome = 1;
         outcome->verdict = DN_WRONG_CLASS;
-        outcome->label_class = sample->labels[free_label].class_id;
+        outcome->label_class = sample->labels[unmatched_label].class_id;
     } else if (lies_on_label) {
         outcome->verdict = DN_DUPLICATE;
-    } else if (own_iou >= .1f) {
+    } else if (same_class_iou >= .1f) {
         outcome->verdict = DN_MISPLACED;
     }
 }
@@ -33239,14 +33397,14 @@ static dn_status dn__finish_outcomes(dn__evaluation *e, int index, int first, dn
                                    /* score */ 0,
                                    /* predicted_class */ -1,
                                    sample->labels[i].class_id};
-        if (!e->labels[i].is_taken)
+        if (!e->labels[i].has_outcome)
             DN__TRY(dn__add_outcome(e, missed, error));
     }
     return DN_OK;
 }
 
 /* Replaces an oriented box by the upright one around it, as a dataset does with its labels. */
-static dn_detection dn__made_upright(dn_detection detection, const dn_image *image)
+static dn_detection dn__axis_aligned(dn_detection detection, const dn_image *image)
 {
     if (detection.angle == 0)
         return detection;
@@ -33268,7 +33426,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
     for (int i = 0; i < found->count; i++) {
-        const dn_detection upright = dn__made_upright(found->items[i], image), *detection = &upright;
+        const dn_detection upright = dn__axis_aligned(found->items[i], image), *detection = &upright;
         const int class_id = detection->class_id, is_ranked = i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count;
         float iou;
         if (e->options.coco && is_ranked)
@@ -33289,7 +33447,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
         if (is_true_positive) {
             outcome.verdict = DN_CORRECT;
             outcome.label_class = class_id;
-            e->labels[label].is_taken = 1;
+            e->labels[label].has_outcome = 1;
             e->metrics->mean_iou += iou;
         }
         e->counts[class_id].true_positives += is_true_positive;
@@ -33320,7 +33478,7 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const dn
     if (sample->count) {
         outcome.verdict = rank == 0 ? DN_CORRECT : DN_WRONG_CLASS;
         outcome.label_class = sample->labels[label].class_id;
-        e->labels[label].is_taken = 1;
+        e->labels[label].has_outcome = 1;
     }
     e->counts[best->class_id].true_positives += rank == 0;
     e->counts[best->class_id].false_positives += rank != 0;
@@ -33335,7 +33493,7 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const dn
 typedef struct dn__ranking {
     const dn__scored_match *matches;
     int count;
-    int labels; /* that there are to find */
+    int label_count; /* that there are to find */
 } dn__ranking;
 
 /* The average precision of one class, at COCO's IoU threshold number `level`. For Darknet's rule, `level` is 0.
@@ -33345,7 +33503,7 @@ typedef struct dn__ranking {
  * 101 for COCO), whose values also go into `envelope`, unless that is NULL. */
 static double dn__average_precision(dn__ranking ranking, int level, int points, float *envelope)
 {
-    const int counted = DN__COUNTED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.labels;
+    const int counted = DN__COUNTED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.label_count;
     double sum = 0, precision = 0, step = 1. / dn__max(points - 1, 1);
     int rank = 0, true_positives = 0, point = points - 1;
     for (int i = 0; i < ranking.count; i++) {
@@ -33375,9 +33533,9 @@ static double dn__average_recall(dn__ranking ranking, int required)
     double true_positives = 0;
     for (int i = 0; i < ranking.count; i++)
         if ((ranking.matches[i].flags & required) == required)
-            for (int level = 0; level < DN__COCO_THRESHOLDS; level++)
-                true_positives += (ranking.matches[i].flags & DN__TRUE_POSITIVE << level) != 0;
-    return true_positives / DN__COCO_THRESHOLDS / ranking.labels;
+            for (int threshold_index = 0; threshold_index < DN__COCO_THRESHOLDS; threshold_index++)
+                true_positives += (ranking.matches[i].flags & DN__TRUE_POSITIVE << threshold_index) != 0;
+    return true_positives / DN__COCO_THRESHOLDS / ranking.label_count;
 }
 
 /* Orders matches by class, then by falling score, then as they were found. */
@@ -33434,7 +33592,7 @@ static void dn__compute_coco(dn__evaluation *e, dn_class_metrics *classes)
             classes[c].coco[i] = -1;
         for (int size = 0; size < DN__COCO_SIZES; size++) {
             dn__ranking ranking = dn__next_ranking(e, size, c, &next[size]);
-            if (ranking.labels)
+            if (ranking.label_count)
                 dn__compute_coco_figures(classes[c].coco, ranking, size);
         }
         for (int i = 0; i < DN_COCO_FIGURES; i++) {
@@ -33495,19 +33653,19 @@ static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes
     if (!curves)
         return dn__out_of_memory(error, m->classes * sizeof *curves);
     dn_curves *of_all = &curves[m->classes];
-    dn__threshold_counts own, pooled;
+    dn__threshold_counts of_class, pooled;
     int labelled = 0;
     memset(&pooled, 0, sizeof pooled);
     for (int c = 0, next = 0; c < m->classes; c++) {
         dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
-        memset(&own, 0, sizeof own);
-        dn__count_by_threshold(&own, ranking);
+        memset(&of_class, 0, sizeof of_class);
+        dn__count_by_threshold(&of_class, ranking);
         dn__count_by_threshold(&pooled, ranking);
-        dn__compute_threshold_curves(&curves[c], &own, ranking.labels);
+        dn__compute_threshold_curves(&curves[c], &of_class, ranking.label_count);
         dn__average_precision(ranking, /* IoU level */ 0, DN_CURVE_POINTS, curves[c].precision_by_recall);
         for (int point = 0; point < DN_CURVE_POINTS; point++)
             of_all->precision_by_recall[point] += curves[c].precision_by_recall[point];
-        labelled += ranking.labels > 0;
+        labelled += ranking.label_count > 0;
         classes[c].curves = &curves[c];
     }
     for (int point = 0; point < DN_CURVE_POINTS; point++)
@@ -33567,7 +33725,7 @@ static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
         dn__sort_matches(e->lists.matches[rule], e->lists.match_counts[rule], /* by_class */ 1);
     for (int c = 0, next = 0; c < m->classes; c++) {
         dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
-        m->labels += classes[c].labels = ranking.labels;
+        m->labels += classes[c].labels = ranking.label_count;
         m->true_positives += classes[c].true_positives = e->counts[c].true_positives;
         m->false_positives += classes[c].false_positives = e->counts[c].false_positives;
         if (e->net->info.heads)
@@ -33784,11 +33942,11 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
         e.options = *options;
     DN__TRY(dn__resolve_ranks(&e.ranks, e.options.ranks, error));
     dn__rank_report report = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
-    /* A failure of the set-up goes into the report, so that dn__agree makes every rank fail alike. */
+    /* A failure of the set-up goes into the report, so that dn__agree_across_ranks makes every rank fail alike. */
     if (!dn__resolve_evaluate_options(&e, &report.outcome))
         dn__open_evaluation(&e, &report.outcome);
     dn_net_reset(net);
-    dn_status status = dn__agree(&e.ranks, &report, "cfg|images or labels to evaluate", error);
+    dn_status status = dn__agree_across_ranks(&e.ranks, &report, "cfg|images or labels to evaluate", error);
     if (!status)
         status = dn__evaluate_all(&e, error);
     if (!status && e.ranks.count > 1)
@@ -33828,7 +33986,7 @@ typedef struct dn__augment_options {
 
     int letterbox, flip, mixup, cutmix, mosaic, mosaic_bound; /* switches */
     float hue, saturation, exposure;                          /* the largest HSV jitter */
-    float mixed_share;        /* of the examples, for which images are mixed; negative for Darknet's coin flip */
+    float mix_probability;    /* of the examples, for which images are mixed; negative for Darknet's coin flip */
     double mix_until_example; /* from this index in the run on, none are */
     int shuffle;
     int blur;  /* 0 for none, 1 for the background, or else a kernel size */
@@ -33867,15 +34025,15 @@ typedef struct dn__train_example {
     dn__rng rng;        /* for its geometry */
     dn__rng colour_rng; /* for its colour jitter, so that views can share either */
     dn__mix mix;
-    int count; /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
+    int source_count; /* of its source images: 4 in a mosaic, 2 in mixup and cutmix, and otherwise 1 */
     int indices[DN__MAX_SOURCE_IMAGES]; /* of those in the dataset */
     dn__decoded_image sources[DN__MAX_SOURCE_IMAGES];
     /* These lead into the trainer's host copy of what it uploads. */
     dn__augmentation *augmentation;
     dn_label *labels;
-    int *identities;    /* of the labels' objects */
-    float *targets;     /* a classifier's, one for each class */
-    int labels_offered; /* so far, of which max_labels are kept */
+    int *identities; /* of the labels' objects */
+    float *targets;  /* a classifier's, one for each class */
+    int labels_seen; /* so far, of which max_labels are kept */
 } dn__train_example;
 
 /* Reads the options of augmentation from [net], which must be the builder's current cfg section. For a detector it then
@@ -33892,7 +34050,7 @@ static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_
     options->cutmix = dn__cfg_int(b, "cutmix") && !options->is_detector;
     options->mosaic = dn__cfg_int(b, "mosaic");
     options->mosaic_bound = dn__cfg_int(b, "mosaic_bound");
-    options->mixed_share = dn__cfg_has(b, "mosaic_share") ? dn__cfg_float_in(b, "mosaic_share", 0, 1.001f) : -1;
+    options->mix_probability = dn__cfg_has(b, "mosaic_share") ? dn__cfg_float_in(b, "mosaic_share", 0, 1.001f) : -1;
     options->shuffle = dn__cfg_int(b, "shuffle");
     options->zoom = dn__cfg_float_in(b, "zoom", 0, .95f);
     options->shift = dn__cfg_float_in(b, "shift", 0, 1);
@@ -33958,7 +34116,8 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
     uint64_t view = example_index % (uint64_t)options->views;
     *rng = dn__hash64(dn__hash64(seed) + example_index - view);
     example->mix = DN__UNMIXED;
-    int is_mixed = options->mixed_share < 0 ? dn__coin_flip(rng) : dn__uniform(rng, 0, 1) < options->mixed_share;
+    int is_mixed =
+        options->mix_probability < 0 ? dn__coin_flip(rng) : dn__uniform(rng, 0, 1) < options->mix_probability;
     if (is_mixed && (double)(example_index - view) < options->mix_until_example) {
         if (options->mosaic && (!options->cutmix || dn__coin_flip(rng)))
             example->mix = DN__MOSAIC;
@@ -33967,10 +34126,10 @@ static void dn__choose_sources(dn__train_example *example, const dn__augment_opt
         else if (options->mixup)
             example->mix = DN__MIXUP;
     }
-    example->count = example->mix == DN__MOSAIC ? 4 : example->mix ? 2 : 1;
+    example->source_count = example->mix == DN__MOSAIC ? 4 : example->mix ? 2 : 1;
     uint64_t frame_offset =
         options->max_frame_step ? view * (uint64_t)(1 + dn__random_below(rng, options->max_frame_step)) : 0;
-    for (int i = 0; i < example->count; i++)
+    for (int i = 0; i < example->source_count; i++)
         example->indices[i] =
             (int)(((uint64_t)dn__random_below(rng, dataset_size) + frame_offset) % (uint64_t)dataset_size);
     if (options->shuffle)
@@ -33989,7 +34148,7 @@ static void dn__lay_out_placements(dn__train_example *example, const dn__augment
     dn__rng *rng = &example->rng;
     int cut_x = (int)((float)options->width * dn__uniform(rng, .2f, .8f)),
         cut_y = (int)((float)options->height * dn__uniform(rng, .2f, .8f));
-    for (int i = 0; i < example->count; i++) {
+    for (int i = 0; i < example->source_count; i++) {
         dn__placement *placement = &example->augmentation->placements[i];
         placement->width = example->sources[i].image.width;
         placement->height = example->sources[i].image.height;
@@ -34033,29 +34192,32 @@ static void dn__set_affine_row(dn__placement *placement, const dn__decoded_image
 
 /* A detector's random crop, along one axis. */
 typedef struct dn__crop_axis {
-    float source, input; /* the lengths of the source image and of the network's input */
-    float margins[2];    /* at the start and at the end, in the source's pixels: cut off, or if negative, padded */
-    float shift;         /* of the resized crop against the input, in the input's pixels: for a mosaic */
+    float source_length, input_length; /* the lengths of the source image and of the network's input */
+    float margins[2]; /* at the start and at the end, in the source's pixels: cut off, or if negative, padded */
+    float shift;      /* of the resized crop against the input, in the input's pixels: for a mosaic */
     int mirrored;
 } dn__crop_axis;
 
 /* The source's pixels for each pixel of the input. A crop keeps at least a tenth of the source. */
 static float dn__crop_scale(const dn__crop_axis *crop)
 {
-    return dn__maxf(crop->source - crop->margins[0] - crop->margins[1], crop->source / 10) / crop->input;
+    return dn__maxf(crop->source_length - crop->margins[0] - crop->margins[1], crop->source_length / 10) /
+           crop->input_length;
 }
 
 /* Picks a random crop as Darknet does. The margin that is cut off each side is its own jitter, plus a zoom that the
  * axes share, less the letterbox's padding. Also picks the horizontal flip. */
 static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn__crop_axis crops[2])
 {
-    float zoom = dn__maxf(options->resize, 1 / options->resize), most = options->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
+    float zoom = dn__maxf(options->resize, 1 / options->resize),
+          max_inwards = options->resize < 1 ? 0 : (1 - 1 / zoom) / 2;
     /* The source's width over its height, divided by that of the input. */
-    float aspect_ratio = crops[0].source * crops[1].input / (crops[1].source * crops[0].input);
+    float aspect_ratio =
+        crops[0].source_length * crops[1].input_length / (crops[1].source_length * crops[0].input_length);
     for (int side = 0; side < 2; side++) {
-        float inwards = dn__uniform(rng, (1 - zoom) / 2, most);
+        float inwards = dn__uniform(rng, (1 - zoom) / 2, max_inwards);
         for (int axis = 0; axis < 2; axis++) {
-            float length = crops[axis].source, max_jitter = floorf(length * options->jitter);
+            float length = crops[axis].source_length, max_jitter = floorf(length * options->jitter);
             float letterbox_margin =
                 options->letterbox ? dn__maxf((axis ? aspect_ratio : 1 / aspect_ratio) - 1, 0) / 2 : 0;
             crops[axis].margins[side] =
@@ -34075,22 +34237,26 @@ static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_opt
                                dn__crop_axis crops[2])
 {
     const dn__placement *placement = &example->augmentation->placements[i];
-    const int is_second[2] = {i % 2, i / 2};
-    const int cuts[2] = {i % 2 ? placement->left : placement->right, i / 2 ? placement->top : placement->bottom};
+    const int is_right_or_lower[2] = {i % 2, i / 2};
+    const int mosaic_centre[2] = {i % 2 ? placement->left : placement->right,
+                                  i / 2 ? placement->top : placement->bottom};
     const float zoom = dn__uniform(&example->rng, 1 - options->zoom, 1 + options->zoom);
-    const float letterbox = dn__minf(crops[0].input / crops[0].source, crops[1].input / crops[1].source);
+    const float letterbox =
+        dn__minf(crops[0].input_length / crops[0].source_length, crops[1].input_length / crops[1].source_length);
     for (int axis = 0; axis < 2; axis++) {
         dn__crop_axis *crop = &crops[axis];
-        const float scale = zoom * (options->letterbox ? letterbox : crop->input / crop->source);
-        const float length = scale * crop->source, shift = dn__uniform(&example->rng, -options->shift, options->shift);
-        float start = (crop->input - length) / 2 + shift * crop->input;
+        const float scale = zoom * (options->letterbox ? letterbox : crop->input_length / crop->source_length);
+        const float length = scale * crop->source_length,
+                    shift = dn__uniform(&example->rng, -options->shift, options->shift);
+        float start = (crop->input_length - length) / 2 + shift * crop->input_length;
         if (example->mix == DN__MOSAIC) { /* any part of the image may show in its quadrant */
-            float room = is_second[axis] ? crop->input - (float)cuts[axis] : (float)cuts[axis];
+            float room =
+                is_right_or_lower[axis] ? crop->input_length - (float)mosaic_centre[axis] : (float)mosaic_centre[axis];
             float hidden = dn__uniform(&example->rng, 0, dn__maxf(length - room, 0));
-            start = (float)cuts[axis] + (is_second[axis] ? -hidden : hidden - length);
+            start = (float)mosaic_centre[axis] + (is_right_or_lower[axis] ? -hidden : hidden - length);
         }
         crop->margins[0] = -start / scale;
-        crop->margins[1] = (start + length - crop->input) / scale;
+        crop->margins[1] = (start + length - crop->input_length) / scale;
     }
     crops[0].mirrored = options->flip && dn__coin_flip(&example->rng);
 }
@@ -34098,15 +34264,15 @@ static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_opt
 /* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
  * padding there. `cut` is where the quadrants meet, and `is_second` is set for those to the right of it or below it.
  * With `joins_margins`, the far margin is added to that on the corner's side, and becomes 0. */
-static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int merges)
+static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int joins_margins)
 {
     float *corner = &crop->margins[!is_second], *far_side = &crop->margins[is_second];
-    float outside = is_second ? (float)cut : crop->input - (float)cut;
-    if (merges) {
+    float outside = is_second ? (float)cut : crop->input_length - (float)cut;
+    if (joins_margins) {
         *corner += *far_side;
         *far_side = 0;
     }
-    float hidden = outside - dn__minf(dn__maxf(-*corner * crop->input / crop->source, 0), outside);
+    float hidden = outside - dn__minf(dn__maxf(-*corner * crop->input_length / crop->source_length, 0), outside);
     crop->shift = is_second ? -hidden : hidden;
 }
 
@@ -34116,9 +34282,9 @@ static void dn__transform_extent(const dn__crop_axis *crop, float *centre, float
 {
     float edges[2];
     for (int i = 0; i < 2; i++) {
-        float edge = ((crop->mirrored ? 1 - *centre : *centre) + ((float)i - .5f) * *size) * crop->source;
-        edges[i] =
-            dn__saturate((edge - crop->margins[0]) / dn__crop_scale(crop) / crop->input) - crop->shift / crop->input;
+        float edge = ((crop->mirrored ? 1 - *centre : *centre) + ((float)i - .5f) * *size) * crop->source_length;
+        edges[i] = dn__saturate((edge - crop->margins[0]) / dn__crop_scale(crop) / crop->input_length) -
+                   crop->shift / crop->input_length;
     }
     *centre = (edges[0] + edges[1]) / 2;
     *size = edges[1] - edges[0];
@@ -34126,13 +34292,13 @@ static void dn__transform_extent(const dn__crop_axis *crop, float *centre, float
 
 /* Adds a label to an example by reservoir sampling: the labels end up shuffled, and if they are too many, a fair
  * sample. `identity` is equal for two views of one object, for the contrastive loss. */
-static void dn__sample_label(dn__train_example *example, const dn__augment_options *options, dn_label label,
-                             int identity)
+static void dn__reservoir_add_label(dn__train_example *example, const dn__augment_options *options, dn_label label,
+                                    int identity)
 {
-    int position = (int)(dn__hash64(example->augmentation->seed - (uint64_t)example->labels_offered) %
-                         (uint64_t)(example->labels_offered + 1));
+    int position = (int)(dn__hash64(example->augmentation->seed - (uint64_t)example->labels_seen) %
+                         (uint64_t)(example->labels_seen + 1));
     int *count = &example->augmentation->label_count;
-    example->labels_offered++;
+    example->labels_seen++;
     if (*count < options->max_labels) {
         example->labels[*count] = example->labels[position];
         example->identities[*count] = example->identities[position];
@@ -34159,8 +34325,8 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
     for (int i = 0; i < sample->count; i++) {
         const int identity = (int)(dn__hash64(source_index << 32 | (uint32_t)i) >> 33); /* of this image's object */
         dn_label label = sample->labels[i];
-        float whole_area = label.box.width * crops[0].source / dn__crop_scale(&crops[0]) *
-                           (label.box.height * crops[1].source / dn__crop_scale(&crops[1]));
+        float whole_area = label.box.width * crops[0].source_length / dn__crop_scale(&crops[0]) *
+                           (label.box.height * crops[1].source_length / dn__crop_scale(&crops[1]));
         dn__transform_extent(&crops[0], &label.box.x, &label.box.width);
         dn__transform_extent(&crops[1], &label.box.y, &label.box.height);
         label.box = dn__clip_box(label.box, bounds);
@@ -34168,7 +34334,7 @@ static void dn__transform_labels(dn__train_example *example, const dn__augment_o
             continue;
         if (label.box.width * w >= 1 && label.box.height * h >= 1 &&
             (example->mix != DN__MOSAIC || (label.box.width < 1 && label.box.height < 1)))
-            dn__sample_label(example, options, label, identity);
+            dn__reservoir_add_label(example, options, label, identity);
     }
 }
 
@@ -34187,16 +34353,17 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
     else
         dn__random_crop(&example->rng, options, crops);
     if (example->mix == DN__MOSAIC && !dn__zooms_and_shifts(options)) {
-        int merges = dn__coin_flip(&example->rng); /* whether each axis's two crop margins are added on one side */
-        dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? placement->left : placement->right, merges);
-        dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? placement->top : placement->bottom, merges);
+        int joins_margins =
+            dn__coin_flip(&example->rng); /* whether each axis's two crop margins are added on one side */
+        dn__shift_for_mosaic(&crops[0], i % 2, i % 2 ? placement->left : placement->right, joins_margins);
+        dn__shift_for_mosaic(&crops[1], i / 2, i / 2 ? placement->top : placement->bottom, joins_margins);
     }
     for (int axis = 0; axis < 2; axis++) {
         const dn__crop_axis *crop = &crops[axis];
         float scale = dn__crop_scale(crop), origin = crop->margins[0] + crop->shift * scale;
         scale *= crop->mirrored ? -1.f : 1.f;
         dn__set_affine_row(placement, source, axis, axis ? 0 : scale, axis ? scale : 0,
-                           crop->mirrored ? crop->source - origin : origin);
+                           crop->mirrored ? crop->source_length - origin : origin);
     }
     for (int c = 0; c < 4; c++)
         placement->fill[c] = dn__zooms_and_shifts(options) ? dn__darknet_input_format().padding : source->mean[c];
@@ -34263,7 +34430,7 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
     float negative_target = options->label_smoothing / (float)dn__max(options->classes - 1, 1), rest = 1;
     for (int c = 0; c < options->classes; c++)
         example->targets[c] = negative_target;
-    for (int i = example->count - 1; i >= 0; i--) {
+    for (int i = example->source_count - 1; i >= 0; i--) {
         const dn__placement *placement = &example->augmentation->placements[i];
         const dn_sample *sample = dn_dataset_sample(dataset, example->indices[i]);
         float area = (float)(placement->right - placement->left) * (float)(placement->bottom - placement->top);
@@ -34273,8 +34440,8 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
             for (int c = sample->labels[k].class_id; c >= 0; c = options->tree ? (int)options->tree[c].parent : -1)
                 if (!dn__labels_imply(sample, k, options->tree, c))
                     example->targets[c] += share * (1 - options->label_smoothing - negative_target);
-            dn__sample_label(example, options, sample->labels[k],
-                             options->unsupervised ? example->indices[i] : sample->labels[k].class_id);
+            dn__reservoir_add_label(example, options, sample->labels[k],
+                                    options->unsupervised ? example->indices[i] : sample->labels[k].class_id);
         }
     }
 }
@@ -34287,11 +34454,11 @@ static void dn__random_augmentation(dn__train_example *example, const dn__augmen
                                     const dn_dataset *dataset)
 {
     memset(example->augmentation, 0, sizeof *example->augmentation);
-    example->augmentation->placement_count = example->count;
+    example->augmentation->placement_count = example->source_count;
     example->augmentation->seed = dn__hash64(++example->rng);
-    example->labels_offered = 0;
+    example->labels_seen = 0;
     dn__lay_out_placements(example, options);
-    for (int i = 0; i < example->count; i++)
+    for (int i = 0; i < example->source_count; i++)
         if (options->is_detector)
             dn__augment_detector_placement(example, options, i, dn_dataset_sample(dataset, example->indices[i]));
         else
@@ -34319,10 +34486,10 @@ static void dn__random_augmentation(dn__train_example *example, const dn__augmen
 typedef struct dn__data_loader {
     const dn_dataset *dataset; /* NULL if the caller gives the batches, by dn_trainer_feed */
     const dn_hooks *hooks;
-    dn_image_options image; /* how the images are loaded */
+    dn_image_options image_options; /* how the images are loaded */
     dn__arena *arena;
-    size_t max_pixels; /* a larger image is downscaled */
-    int unreadable;    /* the images that have failed to decode */
+    size_t max_pixels;    /* a larger image is downscaled */
+    int unreadable_count; /* the images that have failed to decode */
 
     /* The next micro-batch, which is decoded in the background. */
     dn__train_example *examples;
@@ -34378,14 +34545,14 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
     unsigned char mean[4] = {0, 0, 0, 0};
     dn_image one_pixel = dn_image_view(mean, 1, 1, 0, DN_RGB);
     memset(decoded, 0, sizeof *decoded);
-    DN__TRY(dn__dataset_image(loader->dataset, index, &image, &loader->image, error));
+    DN__TRY(dn__dataset_image(loader->dataset, index, &image, &loader->image_options, error));
     int factor = 1, width = image.width, height = image.height;
     while ((size_t)dn__ceil_div(width, factor) * dn__ceil_div(height, factor) > loader->max_pixels)
         factor++;
     decoded->image = image;
     if (factor > 1) {
         dn_status status = dn__image_new(&decoded->image, dn__ceil_div(width, factor), dn__ceil_div(height, factor),
-                                         loader->image.channels, loader->hooks, error);
+                                         loader->image_options.channels, loader->hooks, error);
         if (!status)
             dn__downscale(&decoded->image, &image, factor);
         dn_image_free(&image);
@@ -34409,7 +34576,7 @@ static void dn__fetch_task(void *context, int task, int thread)
     int *index = &example->indices[task % DN__MAX_SOURCE_IMAGES];
     (void)thread;
     loader->errors[task].status = DN_OK;
-    if (task % DN__MAX_SOURCE_IMAGES >= example->count)
+    if (task % DN__MAX_SOURCE_IMAGES >= example->source_count)
         return;
     while (loader->cache[*index].unreadable)
         *index = (*index + 1) % loader->dataset->count;
@@ -34442,7 +34609,7 @@ static void dn__loader_start(dn__data_loader *loader, const dn__augment_options 
     dn__free_uncached_sources(loader);
     for (dn__train_example *example = loader->examples; example < loader->examples + loader->count; example++) {
         dn__choose_sources(example, options, seed, example_index++, loader->dataset->count);
-        for (int i = 0; i < example->count; i++)
+        for (int i = 0; i < example->source_count; i++)
             misses += !loader->cache[example->indices[i]].width;
     }
     loader->thread.main = dn__loader_main;
@@ -34522,10 +34689,10 @@ static dn_status dn__replace_unreadable(dn__data_loader *loader, int task, dn_er
         &loader->cache[loader->examples[task / DN__MAX_SOURCE_IMAGES].indices[task % DN__MAX_SOURCE_IMAGES]];
     if (cause->status == DN_ERROR_MEMORY)
         return dn__fail(error, cause->status, "%s", cause->message);
-    if (!cached->unreadable && ++loader->unreadable > loader->dataset->count / 2)
+    if (!cached->unreadable && ++loader->unreadable_count > loader->dataset->count / 2)
         return dn__fail(error, cause->status, "%.800s; over half of the images in %s have become unreadable",
                         cause->message, loader->dataset->name);
-    if (!cached->unreadable && loader->unreadable <= DN__LOGGED_MISTAKES)
+    if (!cached->unreadable && loader->unreadable_count <= DN__LOGGED_MISTAKES)
         dn__log_format(loader->hooks, "%.900s; training goes on without it", cause->message);
     cached->unreadable = 1;
     dn__fetch_task(loader, task, 0);
@@ -34543,7 +34710,7 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
         dn__train_example *example = &loader->examples[task / DN__MAX_SOURCE_IMAGES];
         while (loader->errors[task].status)
             DN__TRY(dn__replace_unreadable(loader, task, error));
-        if (task % DN__MAX_SOURCE_IMAGES < example->count)
+        if (task % DN__MAX_SOURCE_IMAGES < example->source_count)
             DN__TRY(dn__cache_image(loader, net, example->indices[task % DN__MAX_SOURCE_IMAGES],
                                     &example->sources[task % DN__MAX_SOURCE_IMAGES], error));
     }
@@ -34556,7 +34723,7 @@ static dn_status dn__check_first_image(const dn__data_loader *loader, dn_error *
 {
     dn_image image;
     dn_error cause;
-    dn_status status = dn__dataset_image(loader->dataset, 0, &image, &loader->image, &cause);
+    dn_status status = dn__dataset_image(loader->dataset, 0, &image, &loader->image_options, &cause);
     dn_image_free(&image);
     if (status == DN_ERROR_FILE || status == DN_ERROR_FORMAT) /* training goes on without such an image */
         return DN_OK;
@@ -34590,9 +34757,9 @@ static void dn__loader_close(dn__data_loader *loader, dn_net *net)
 }
 
 /* == Schedule =========================================================================================================
- * What the cfg says about each iteration: the learning rate, the input's size, and which layers are frozen. A phase is
- * a stretch of iterations in which the last two stay the same. The builder `b` reads keys from one section of the cfg
- * at a time, and records the first error. Uses: Cfg options, Training contract. */
+ * What the cfg says about each iteration: the learning rate, the input's size, and which layers are frozen. The last
+ * two make up a plan spec, as the training network is planned anew when they change. The builder `b` reads keys from
+ * one section of the cfg at a time, and records the first error. Uses: Cfg options, Training contract. */
 
 #define DN__MAX_STEPS 64
 
@@ -34623,8 +34790,8 @@ typedef struct dn__schedule {
     int step;
     double steps[DN__MAX_STEPS], scales[DN__MAX_STEPS];
     int step_count;
-    double min_rate;         /* SGDR's, at the end of a cycle */
-    int cycle, cycle_factor; /* the iterations of SGDR's first cycle, and how much longer each next one is */
+    double min_rate;                    /* SGDR's, at the end of a cycle */
+    int cycle_iterations, cycle_factor; /* the iterations of SGDR's first cycle, and how much longer each next one is */
 
     /* Multi-scale training. */
     int width, height;          /* the cfg's own input size */
@@ -34635,15 +34802,15 @@ typedef struct dn__schedule {
     /* Frozen layers. */
     int *stop_backward_until; /* for each layer: the backward pass ends there before this iteration */
     int layer_count;
-    int last_statistics_only; /* train_only_bn: up to this layer only the running statistics change; or -1 */
+    int last_bn_only_layer; /* train_only_bn: up to this layer only the running statistics change; or -1 */
 } dn__schedule;
 
 /* What the training network's plan depends on. When it changes, the network is planned anew. */
-typedef struct dn__phase {
+typedef struct dn__plan_spec {
     int width, height; /* of the input */
     int stop_layer;    /* at which the backward pass ends, or -1 */
     DN__TCC_PADDING
-} dn__phase;
+} dn__plan_spec;
 
 /* A key of [net] that counts epochs, as iterations, rounded up. The 1e-6 keeps a rounding error from adding one. */
 static int dn__epochs_as_iterations(dn__builder *b, const dn__schedule *s, const char *key)
@@ -34666,14 +34833,14 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
     s->patience = dn__epochs_as_iterations(b, s, "patience");
     s->mosaic_until = dn__cfg_float_in(b, "mosaic_until", 0, 1.001f); /* the limit is exclusive, and 1 is allowed */
     s->rate = dn__cfg_float_in(b, "learning_rate", 0, FLT_MAX);
-    s->min_rate = dn__number(b, "learning_rate_min");
-    s->power = dn__number(b, "power");
-    s->scale = dn__number(b, "scale");
-    s->gamma = dn__number(b, "gamma");
+    s->min_rate = dn__cfg_double(b, "learning_rate_min");
+    s->power = dn__cfg_double(b, "power");
+    s->scale = dn__cfg_double(b, "scale");
+    s->gamma = dn__cfg_double(b, "gamma");
     s->step = dn__cfg_int(b, "step");
     if (s->policy == DN__POLICY_STEP)
         dn__cfg_float_in(b, "step", 1, FLT_MAX); /* only to reject a step under 1 */
-    s->cycle = dn__cfg_int_or(b, "sgdr_cycle", s->iterations);
+    s->cycle_iterations = dn__cfg_int_or(b, "sgdr_cycle", s->iterations);
     s->cycle_factor = dn__max(dn__cfg_int(b, "sgdr_mult"), 1);
     s->step_count = dn__cfg_list(b, "steps", s->steps, DN__MAX_STEPS);
     int scale_count = dn__cfg_list(b, "scales", s->scales, DN__MAX_STEPS);
@@ -34682,7 +34849,7 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
                    "policy=steps needs a scale for each step, as in steps=4800,5400 and scales=.1,.1");
     if (s->policy == DN__POLICY_STEPS && scale_count > s->step_count && s->scales[0] == 0)
         dn__reject(b, "scales", "in a list, write decimals with a point, as in scales=.1,.1");
-    if (s->policy == DN__POLICY_SGDR && s->cycle < 1)
+    if (s->policy == DN__POLICY_SGDR && s->cycle_iterations < 1)
         dn__reject(b, "sgdr_cycle", "policy=sgdr needs it, or max_batches, to be above 0");
     if (!s->iterations && (is_detector || s->policy == DN__POLICY_POLY || s->policy == DN__POLICY_COSINE))
         dn__reject(
@@ -34692,7 +34859,7 @@ static void dn__read_policy(dn__builder *b, int is_detector, dn__schedule *s)
 
 /* Reads the input's sizes and the frozen layers. The builder must be at [net] of a graph that is built. `last_head` is
  * -1 for a classifier. */
-static void dn__read_phases(dn__builder *b, int last_head, dn__schedule *s)
+static void dn__read_sizes_and_freezing(dn__builder *b, int last_head, dn__schedule *s)
 {
     s->width = dn__shape(b, DN__INPUT).w;
     s->height = dn__shape(b, DN__INPUT).h;
@@ -34703,20 +34870,20 @@ static void dn__read_phases(dn__builder *b, int last_head, dn__schedule *s)
         s->size_factor = dn__cfg_float_in(dn__select_layer(b, last_head), "random", 0, 16);
     if (s->size_factor == 1)
         s->size_factor = 1.4f; /* what random=1 means in Darknet */
-    s->last_statistics_only = -1;
+    s->last_bn_only_layer = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
         int until = dn__cfg_int(dn__select_layer(b, layer), "stopbackward");
         s->stop_backward_until[layer] = until == 1 ? INT_MAX : until; /* 1 means for the whole run */
         if (dn__cfg_int(b, "train_only_bn"))
-            s->last_statistics_only = layer;
+            s->last_bn_only_layer = layer;
     }
 }
 
 /* The learning rate of an iteration, counted from 1: a polynomial warm-up, and then the policy's. */
 static double dn__learning_rate_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
-    double rate = s->rate, n = iteration, cycle = s->cycle;
+    double rate = s->rate, n = iteration, cycle = s->cycle_iterations;
     if (iteration < s->burn_in)
         return rate * pow(n / s->burn_in, s->power);
     switch (s->policy) {
@@ -34769,24 +34936,24 @@ static int dn__stop_layer_at(const dn__schedule *s, int iteration)
  * iterations, and takes the largest at the start and for about the last 100. Each side is rounded to a multiple of
  * size_step, plus one step. If a size that was to shrink then exceeds the cfg's, it takes the cfg's. A classifier
  * starts at 448, and draws a size from 128 to 448 every 40 iterations. */
-static dn__phase dn__phase_at(const dn__schedule *s, int iteration, uint64_t seed)
+static dn__plan_spec dn__plan_spec_at(const dn__schedule *s, int iteration, uint64_t seed)
 {
     int period = s->random_classifier_size ? 40 : 10, first = (iteration - 1) / period * period;
     dn__rng rng = dn__hash64(~dn__hash64(seed) - (uint64_t)first);
-    dn__phase phase = {s->width, s->height, dn__stop_layer_at(s, iteration)};
+    dn__plan_spec spec = {s->width, s->height, dn__stop_layer_at(s, iteration)};
     if (s->random_classifier_size)
-        phase.width = phase.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
+        spec.width = spec.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
     if (s->size_factor <= 0)
-        return phase;
+        return spec;
     float max_factor = dn__maxf(s->size_factor, 1 / s->size_factor), step = (float)s->size_step;
     float factor = !first || s->iterations - first < 100 ? max_factor : dn__random_scale(&rng, max_factor);
     int width = (int)(dn__minf(roundf(factor * (float)s->width / step + 1) * step, DN__MAX_NUMBER));
     int height = (int)(dn__minf(roundf(factor * (float)s->height / step + 1) * step, DN__MAX_NUMBER));
     if (factor >= 1 || (width <= s->width && height <= s->height)) {
-        phase.width = width;
-        phase.height = height;
+        spec.width = width;
+        spec.height = height;
     }
-    return phase;
+    return spec;
 }
 
 /* The first iteration that updates the builder's layer, or INT_MAX for none, by the cfg's keys that freeze it: its own
@@ -34797,14 +34964,14 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
     double first = fmax(dn__cfg_int(b, "dont_update") + 1., (double)dn__cfg_int(b, "burnin_update") * s->burn_in);
     for (int layer = b->layer + !spares_stop_layer; layer < s->layer_count; layer++)
         first = fmax(first, s->stop_backward_until[layer]);
-    return b->layer <= s->last_statistics_only ? INT_MAX : (int)fmin(first, INT_MAX);
+    return b->layer <= s->last_bn_only_layer ? INT_MAX : (int)fmin(first, INT_MAX);
 }
 
 /* == Trainer set-up ===================================================================================================
  * A trainer holds the training state, and two networks over one model: the training network, which is planned anew in
- * the same memory for each phase, and an inference network for evaluation. A phase is a stretch of iterations with one
- * input size and the same frozen layers. All memory but the images' is taken at the start. The training state is the
- * arrays on the device that outlast the phases: the parameters, their deltas (negative gradients), the optimiser's
+ * the same memory whenever its plan spec changes, and an inference network for evaluation. A plan spec is an input size
+ * and the layers that are frozen. All memory but the images' is taken at the start. The training state is the
+ * arrays on the device that outlast the plans: the parameters, their deltas (negative gradients), the optimiser's
  * arrays and the labels. A `fixed` trainer updates nothing, and only gives the gradient of the input. A lean plan gives
  * up speed for a smaller workspace. The builder `b` reads keys from one section of the cfg at a time.
  * Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
@@ -34826,31 +34993,32 @@ typedef struct dn__trained_parameters {
 typedef struct dn__optimizer {
     int uses_adam;         /* instead of SGD with momentum */
     float ema_decay;       /* of the moving average of the weights; 0 for none */
-    int evaluates_ema;     /* the host's parameters are that average, by the key ema_decay rather than ema_alpha */
+    int saves_ema_weights; /* the host's parameters are that average, by the key ema_decay rather than ema_alpha */
     int updates;           /* that its arrays have seen, for Adam's bias correction */
-    float delta_energy[2]; /* the sum of the losses' squared deltas: in the last iteration, and its moving average */
+    float delta_squared_norm[2]; /* the sum of the losses' squared deltas: in the last iteration, and its moving average
+                                  */
 } dn__optimizer;
 
 /* The network that runs the forward and the backward pass of a micro-batch. */
 typedef struct dn__training_net {
-    dn_net *net;            /* planned for the current phase; NULL if that has failed */
-    dn__phase phase;        /* as the schedule asked for it, although the network may have another size */
-    dn__phase largest;      /* that the memory was measured for */
-    char *memory;           /* on the device; every phase's plan lies in it */
-    size_t bytes;           /* of that */
-    dn__value input_delta;  /* in a `fixed` trainer's graph */
-    int class_weight_count; /* of its losses */
+    dn_net *net;                /* planned for `spec`; NULL if that has failed */
+    dn__plan_spec spec;         /* as the schedule asked for it, although the network may have another size */
+    dn__plan_spec largest_spec; /* that the memory was measured for */
+    char *memory;               /* on the device; every plan lies in it */
+    size_t bytes;               /* of that */
+    dn__value input_delta;      /* in a `fixed` trainer's graph */
+    int class_weight_count;     /* of its losses */
 } dn__training_net;
 
 /* What each micro-batch sends to the device, and gets back. */
-typedef struct dn__feed {
+typedef struct dn__micro_batch_io {
     int images;             /* in a micro-batch: its sequences times their time steps */
-    dn__train_state host;   /* the host's copy of the arrays of dn__lay_out_feed; the other fields are unused */
+    dn__train_state host;   /* the host's copy of the arrays of dn__lay_out_micro_batch; the other fields are unused */
     size_t upload_bytes;    /* of the step's scalars, the labels, their ids and the targets together */
     unsigned char *staging; /* on a GPU, for the source images that are not cached there; NULL on the CPU */
     size_t staging_bytes;
     const char **paths; /* of each example's first source, for dn_trainer_preview */
-} dn__feed;
+} dn__micro_batch_io;
 
 typedef struct dn__trainer_memory {
     size_t free_bytes;   /* on the device for this trainer when it was loaded, less a reserve; 0 if it is not known */
@@ -34868,8 +35036,9 @@ typedef struct dn__run_identity {
 /* What only a trainer with other ranks needs. */
 typedef struct dn__data_parallel {
     dn__gradient_sync sync;
-    float *running[2];     /* on the host: all running statistics after the last iteration, and room for the next */
-    size_t running_floats; /* in each */
+    float *
+        running_statistics[2]; /* on the host: all running statistics after the last iteration, and room for the next */
+    size_t running_floats;     /* in each */
 } dn__data_parallel;
 
 /* The network that is distilled, and what it needs to see a micro-batch. */
@@ -34886,7 +35055,7 @@ struct dn_trainer {
     dn__arena arena;
     dn_options options;    /* of its networks */
     int loss_after_layers; /* the option `layers` */
-    int fixed;             /* as in dn_train_options: no updates, and layers act as in inference */
+    int has_fixed_weights; /* as in dn_train_options: no updates, and layers act as in inference */
     dn_ranks ranks;
     dn_progress progress;
     dn_loss *losses;  /* the array that progress.losses points to */
@@ -34895,7 +35064,7 @@ struct dn_trainer {
     dn__schedule schedule;
     dn__augment_options augment;
     dn__data_loader loader;
-    dn__feed feed;
+    dn__micro_batch_io micro_batch;
     dn__teacher teacher;
     dn__train_state train;
     dn__trained_parameters parameters;
@@ -34916,7 +35085,7 @@ static uint64_t dn__first_example_index(const dn_trainer *t, int micro_batch)
 {
     int count = dn__micro_batches_per_rank(t);
     return t->progress.seen + (uint64_t)(micro_batch / count) * t->progress.batch +
-           (uint64_t)(t->ranks.rank * count + micro_batch % count) * t->feed.images;
+           (uint64_t)(t->ranks.rank * count + micro_batch % count) * t->micro_batch.images;
 }
 
 /* The host's copy of all parameters, as one array. */
@@ -34929,7 +35098,7 @@ static float *dn__host_values(const dn_trainer *t)
  * EMA. */
 static float *dn__evaluated_values(const dn_trainer *t)
 {
-    return t->optimizer.evaluates_ema ? t->train.ema : t->train.values;
+    return t->optimizer.saves_ema_weights ? t->train.ema : t->train.parameters;
 }
 
 /* Copies bytes, or for NULL zeros, to the device, in order with the training network's work. */
@@ -34941,7 +35110,8 @@ static dn_status dn__upload(dn_trainer *t, const void *to, const void *from, siz
 /* Copies bytes from the device, and waits for them. */
 static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t bytes, dn_error *error)
 {
-    dn_net *net = t->training.net ? t->training.net : t->inference_net; /* a failed dn__enter_phase leaves none */
+    dn_net *net =
+        t->training.net ? t->training.net : t->inference_net; /* a failed dn__replace_training_net leaves none */
     return bytes ? net->backend->download(&net->plan, to, from, bytes, error) : DN_OK;
 }
 
@@ -34954,7 +35124,7 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
     const dn__graph *graph = b->graph;
     if (graph->parameter_floats != t->parameters.floats)
         dn__reject(dn__select_layer(b, -1), "", "its weights fit only one size of input");
-    if (!graph->loss_count || (!graph->parameter_floats && !t->fixed))
+    if (!graph->loss_count || (!graph->parameter_floats && !t->has_fixed_weights))
         dn__reject(dn__select_layer(b, graph->layer_count - 1), "", "%s",
                    !graph->loss_count ? "the network has no loss to learn from; end it with a head, [softmax] or [cost]"
                                       : "the network has no weights to train");
@@ -34968,27 +35138,27 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
     }
 }
 
-/* Builds the forward and backward graph for a phase (an input size and the frozen layers), and plans it, without taking
- * its memory. Layers before the phase's stop_layer act as in inference. The scalar reference path fuses no ops. */
-static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__phase phase, int lean, dn_error *error)
+/* Builds the forward and backward graph for an input size and its frozen layers, and plans it, without taking
+ * its memory. Layers before spec.stop_layer act as in inference. The scalar reference path fuses no ops. */
+static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__plan_spec spec, int lean, dn_error *error)
 {
     dn__model *model = t->inference_net->model;
     dn_options options = t->options;
-    options.batch = t->train.sequences;
+    options.batch = t->train.micro_batch_size;
     options.lean |= lean;
     DN__TRY(dn__net_for_model(out, model, error));
-    dn__builder b = dn__builder_on(&model->description, &(*out)->graph, &(*out)->arena, error);
+    dn__builder b = dn__builder_on(&model->parsed_model, &(*out)->graph, &(*out)->arena, error);
     b.trains = 1;
     b.time_steps = t->train.time_steps;
     b.loss_after_layers = t->loss_after_layers;
     b.max_labels = t->train.max_labels;
-    DN__TRY(dn__build(&b, phase.width, phase.height));
+    DN__TRY(dn__build(&b, spec.width, spec.height));
     dn__check_losses(t, &b);
     DN__TRY(b.status);
-    int first_training_layer = t->fixed ? INT_MAX : phase.stop_layer;
-    DN__TRY(dn__differentiate(&b, first_training_layer, dn__max(first_training_layer, t->schedule.last_statistics_only),
+    int first_training_layer = t->has_fixed_weights ? INT_MAX : spec.stop_layer;
+    DN__TRY(dn__differentiate(&b, first_training_layer, dn__max(first_training_layer, t->schedule.last_bn_only_layer),
                               options.isa == DN_ISA_PLAIN && !options.backend,
-                              t->fixed ? &t->training.input_delta : NULL));
+                              t->has_fixed_weights ? &t->training.input_delta : NULL));
     (*out)->plan.train = &t->train;
     (*out)->plan.time_steps = t->train.time_steps;
     (*out)->backend = options.backend ? options.backend : &dn__cpu_training_backend;
@@ -35001,38 +35171,38 @@ static size_t dn__training_net_bytes(const dn_net *net)
     return net->tensor_bytes + net->info.weight_bytes + net->plan.scratch_bytes;
 }
 
-/* Plans a phase within the memory that was taken for the training network. It tries the phase's size, capped at the
+/* Plans a training network within the memory that was taken for it. It tries the size in `spec`, capped at the
  * largest that was measured, then that with a lean workspace, and then both at the cfg's own size. */
-static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__phase phase, dn_error *error)
+static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__plan_spec spec, dn_error *error)
 {
     dn_status status = DN_OK;
-    phase.width = dn__min(phase.width, t->training.largest.width);
-    phase.height = dn__min(phase.height, t->training.largest.height);
+    spec.width = dn__min(spec.width, t->training.largest_spec.width);
+    spec.height = dn__min(spec.height, t->training.largest_spec.height);
     for (int attempt = 0; attempt < 4; attempt++) {
-        phase.width = attempt < 2 ? phase.width : t->schedule.width;
-        phase.height = attempt < 2 ? phase.height : t->schedule.height;
-        status = dn__plan_training_net(t, out, phase, /* lean */ attempt % 2, error);
+        spec.width = attempt < 2 ? spec.width : t->schedule.width;
+        spec.height = attempt < 2 ? spec.height : t->schedule.height;
+        status = dn__plan_training_net(t, out, spec, /* lean */ attempt % 2, error);
         if (!status && dn__training_net_bytes(*out) > t->training.bytes)
             status =
                 dn__fail(error, DN_ERROR_UNSUPPORTED, "%s: a micro-batch needs more memory than was planned for it",
-                         t->inference_net->model->description.name);
+                         t->inference_net->model->parsed_model.name);
         if (dn__free_on_failure(out, status) != DN_ERROR_FORMAT && status != DN_ERROR_UNSUPPORTED)
             break;
     }
     return status;
 }
 
-/* Replaces the training network by one for another phase, in the same memory. The old one has finished its work, and is
- * freed first, so that two never hold the device at once. The new one's packed weights and workspace are zeroed, so
- * dn__prepare_training_net must follow. */
-static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error)
+/* Replaces the training network by one for another input size or other frozen layers, in the same memory. The old one
+ * has finished its work, and is freed first, so that two never hold the device at once. The new one's packed weights
+ * and workspace are zeroed, so dn__prepare_training_net must follow. */
+static dn_status dn__replace_training_net(dn_trainer *t, dn__plan_spec spec, dn_error *error)
 {
     dn_net_free(t->training.net);
     t->training.net = NULL;
-    DN__TRY(dn__plan_within_memory(t, &t->training.net, phase, error));
+    DN__TRY(dn__plan_within_memory(t, &t->training.net, spec, error));
     dn_net *net = t->training.net;
     char *weights = t->training.memory + net->tensor_bytes;
-    t->training.phase = phase;
+    t->training.spec = spec;
     t->augment.width = net->info.input.width;
     t->augment.height = net->info.input.height;
     net->plan.scratch = weights + net->info.weight_bytes;
@@ -35044,18 +35214,18 @@ static dn_status dn__enter_phase(dn_trainer *t, dn__phase phase, dn_error *error
 }
 
 /* Packs the current weights into the convolution kernels' layout. Binary weights are rare, so their binarised copies
- * are made on the host, and uploaded to the second half of train.values. */
+ * are made on the host, and uploaded to the second half of train.parameters. */
 static dn_status dn__repack_weights(dn_trainer *t, dn_error *error)
 {
     for (int i = 0; t->parameters.binarized && i < t->parameters.host.count; i++) {
         const dn__parameter *p = &t->inference_net->graph.parameters[i + 1];
         size_t length = (size_t)p->row_length, bytes = p->binary ? p->rows * length * sizeof(float) : 0;
-        DN__TRY(dn__download(t, t->parameters.binarized, t->train.values + p->offset, bytes, error));
+        DN__TRY(dn__download(t, t->parameters.binarized, t->train.parameters + p->offset, bytes, error));
         if (p->binary)
             for (int row = 0; row < p->rows; row++)
                 dn__binarize(t->parameters.binarized + row * length, t->parameters.binarized + row * length, length);
-        DN__TRY(
-            dn__upload(t, t->train.values + t->parameters.floats + p->offset, t->parameters.binarized, bytes, error));
+        DN__TRY(dn__upload(t, t->train.parameters + t->parameters.floats + p->offset, t->parameters.binarized, bytes,
+                           error));
     }
     return t->training.net->backend->training->pack_weights(&t->training.net->plan, error);
 }
@@ -35090,15 +35260,15 @@ static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 /* Lays out the arrays of a training state that change with each micro-batch, on the device or in their host copy. The
  * step's scalars (such as the learning rate), the boxes, their objects' ids for a contrastive loss, and a classifier's
  * targets lie together, so that one upload moves them. */
-static void dn__lay_out_feed(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
+static void dn__lay_out_micro_batch(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
 {
     size_t start = layout->used;
-    uint64_t images = (uint64_t)t->feed.images;
-    train->params = DN__NEXT_ARRAY(layout, dn__step_params, 1);
+    uint64_t images = (uint64_t)t->micro_batch.images;
+    train->step_params = DN__NEXT_ARRAY(layout, dn__step_params, 1);
     train->labels = DN__NEXT_ARRAY(layout, dn_label, images * t->train.max_labels);
     train->identities = DN__NEXT_ARRAY(layout, int, images * t->train.max_labels);
     train->targets = DN__NEXT_ARRAY(layout, float, t->augment.is_detector ? 0 : images * t->augment.classes);
-    t->feed.upload_bytes = layout->used - start;
+    t->micro_batch.upload_bytes = layout->used - start;
     train->augmentations = DN__NEXT_ARRAY(layout, dn__augmentation, images);
     train->teacher_detections = DN__NEXT_ARRAY(
         layout, dn_detection, t->teacher.net && t->augment.is_detector ? images * DN__TEACHER_DETECTIONS : 0);
@@ -35112,44 +35282,45 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
 {
     dn__block_layout layout = {memory, 0};
     dn__train_state *train = &t->train;
-    uint64_t input_pixels = (uint64_t)t->training.largest.width * t->training.largest.height;
+    uint64_t input_pixels = (uint64_t)t->training.largest_spec.width * t->training.largest_spec.height;
     uint64_t input_floats = input_pixels * t->inference_net->info.input.channels;
-    /* `values` holds the parameters, then any binarised copies. On the CPU, the host's parameters serve as the EMA if
-     * that is what is evaluated, or else as `values` if nothing is binarised. */
+    /* `parameters` holds them in fp32, then any binarised copies. On the CPU, the host's parameters serve as the EMA if
+     * that is what is evaluated, or else as `parameters` if nothing is binarised. */
     if (t->parameters.binarized)
-        train->values = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
-    else if (t->options.backend || t->optimizer.evaluates_ema)
-        train->values = DN__NEXT_ARRAY(&layout, float, t->parameters.floats);
+        train->parameters = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
+    else if (t->options.backend || t->optimizer.saves_ema_weights)
+        train->parameters = DN__NEXT_ARRAY(&layout, float, t->parameters.floats);
     else
-        train->values = dn__host_values(t);
+        train->parameters = dn__host_values(t);
     train->deltas = DN__NEXT_ARRAY(&layout, float, t->parameters.floats + t->parameters.statistic_floats);
     for (int i = 0; i < 2; i++)
         train->adam[i] = DN__NEXT_ARRAY(&layout, float, t->optimizer.uses_adam ? t->parameters.floats : 0);
-    if (t->options.backend || !t->optimizer.evaluates_ema)
+    if (t->options.backend || !t->optimizer.saves_ema_weights)
         train->ema = DN__NEXT_ARRAY(&layout, float, t->optimizer.ema_decay > 0 ? t->parameters.floats : 0);
     else
         train->ema = dn__host_values(t);
-    t->teacher.rgb = DN__NEXT_ARRAY(&layout, unsigned char, t->teacher.net ? 3 * input_pixels * t->feed.images : 0);
-    train->chunks = DN__NEXT_ARRAY(&layout, dn__param_chunk, train->chunk_count);
+    t->teacher.rgb =
+        DN__NEXT_ARRAY(&layout, unsigned char, t->teacher.net ? 3 * input_pixels * t->micro_batch.images : 0);
+    train->param_chunks = DN__NEXT_ARRAY(&layout, dn__param_chunk, train->param_chunk_count);
     train->loss_configs = DN__NEXT_ARRAY(&layout, dn__loss_config, train->loss_count);
     train->class_weights = DN__NEXT_ARRAY(&layout, float, t->training.class_weight_count);
-    dn__lay_out_feed(t, &layout, train); /* the arrays that change with each micro-batch */
-    train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? (t->feed.images * input_floats) : 0);
+    dn__lay_out_micro_batch(t, &layout, train); /* the arrays that change with each micro-batch */
+    train->blur_buffer = DN__NEXT_ARRAY(&layout, float, t->augment.blur ? (t->micro_batch.images * input_floats) : 0);
     /* The staging buffer holds at least the four source images of a mosaic. */
-    t->feed.staging_bytes =
+    t->micro_batch.staging_bytes =
         t->options.backend && t->loader.dataset
-            ? 4 * dn__round_up(t->loader.image.channels * t->loader.max_pixels, DN__TENSOR_ALIGNMENT)
+            ? 4 * dn__round_up(t->loader.image_options.channels * t->loader.max_pixels, DN__TENSOR_ALIGNMENT)
             : 0;
-    t->feed.staging = DN__NEXT_ARRAY(&layout, unsigned char, t->feed.staging_bytes);
+    t->micro_batch.staging = DN__NEXT_ARRAY(&layout, unsigned char, t->micro_batch.staging_bytes);
     return layout.used;
 }
 
-/* Plans a phase only to measure it. Raises training.bytes, and `overhead` (the bytes that the backend takes for
- * itself), to what it needs, and records its numbers of losses, batch statistics and class weights. */
-static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overhead, dn_error *error)
+/* Plans a training network only to measure it. Raises training.bytes, and `overhead` (the bytes that the backend takes
+ * for itself), to what it needs, and records its numbers of losses, batch statistics and class weights. */
+static dn_status dn__measure_plan(dn_trainer *t, dn__plan_spec spec, size_t *overhead, dn_error *error)
 {
     dn_net *net = NULL;
-    dn_status status = dn__plan_training_net(t, &net, phase, /* lean */ 0, error);
+    dn_status status = dn__plan_training_net(t, &net, spec, /* lean */ 0, error);
     if (!status) {
         if (dn__training_net_bytes(net) > t->training.bytes)
             t->training.bytes = dn__training_net_bytes(net);
@@ -35169,33 +35340,34 @@ static dn_status dn__measure_phase(dn_trainer *t, dn__phase phase, size_t *overh
 static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_error *error)
 {
     const dn__schedule *s = &t->schedule;
-    const dn__phase base = {s->width, s->height, dn__stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
+    const dn__plan_spec base = {s->width, s->height, dn__stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
     dn_net *net = NULL;
     size_t overhead = 0;
     t->options.batch = evaluation_batch;
     if (!evaluation_batch)
-        t->options.batch = t->options.backend && !t->inference_net->info.states ? dn__min(t->feed.images, 8) : 1;
+        t->options.batch = t->options.backend && !t->inference_net->info.states ? dn__min(t->micro_batch.images, 8) : 1;
     DN__TRY(dn__free_on_failure(&net, dn__net_replan(&net, t->inference_net->model, &t->options, error)));
     dn_net_free(t->inference_net);
     t->inference_net = net;
     t->training.bytes = 0;
-    DN__TRY(dn__measure_phase(t, base, &overhead, error));
+    DN__TRY(dn__measure_plan(t, base, &overhead, error));
 
     dn_status status = DN_ERROR_FORMAT;
-    t->training.largest = dn__phase_at(s, /* iteration */ 1, /* seed */ 0); /* random sizes start at the largest */
-    t->training.largest.stop_layer = base.stop_layer;
-    while (t->training.largest.width > base.width && t->training.largest.height > base.height &&
-           (status = dn__measure_phase(t, t->training.largest, &overhead, error)) == DN_ERROR_FORMAT) {
-        t->training.largest.width -= s->size_step;
-        t->training.largest.height -= s->size_step;
+    t->training.largest_spec =
+        dn__plan_spec_at(s, /* iteration */ 1, /* seed */ 0); /* random sizes start at the largest */
+    t->training.largest_spec.stop_layer = base.stop_layer;
+    while (t->training.largest_spec.width > base.width && t->training.largest_spec.height > base.height &&
+           (status = dn__measure_plan(t, t->training.largest_spec, &overhead, error)) == DN_ERROR_FORMAT) {
+        t->training.largest_spec.width -= s->size_step;
+        t->training.largest_spec.height -= s->size_step;
     }
     if (status && status != DN_ERROR_FORMAT)
         return status;
     if (status)
-        t->training.largest = base;
+        t->training.largest_spec = base;
     float zoom = t->augment.is_detector ? 1 : dn__maxf(dn__maxf(t->augment.crop_range[0], t->augment.crop_range[1]), 1);
-    t->loader.max_pixels = (size_t)fmin((double)DN__MAX_OVERSAMPLING * t->training.largest.width *
-                                            t->training.largest.height * zoom * zoom,
+    t->loader.max_pixels = (size_t)fmin((double)DN__MAX_OVERSAMPLING * t->training.largest_spec.width *
+                                            t->training.largest_spec.height * zoom * zoom,
                                         DN__MAX_PIXELS);
     t->progress.memory_bytes = dn__add_bytes(
         dn__add_bytes(dn__add_bytes(t->training.bytes, overhead), dn__lay_out_train_state(t, NULL)),
@@ -35251,28 +35423,29 @@ static dn_status dn__measure_lean_if_needed(dn_trainer *t, dn_error *error)
 static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
 {
     dn_progress *p = &t->progress;
-    const char *name = t->inference_net->model->description.name;
-    int asked = 0, sequences = p->batch / t->train.time_steps;
+    const char *name = t->inference_net->model->parsed_model.name;
+    int first_valid_subdivisions = 0, batch_sequences = p->batch / t->train.time_steps;
     unsigned long long first_mib = 0;
-    if (sequences % t->ranks.count)
+    if (batch_sequences % t->ranks.count)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: %d ranks cannot share a batch of %d evenly; use batch=%d", name,
-                        t->ranks.count, sequences, (int)dn__round_up(sequences, t->ranks.count));
+                        t->ranks.count, batch_sequences, (int)dn__round_up(batch_sequences, t->ranks.count));
     for (;; p->subdivisions++) {
-        t->train.sequences = sequences / p->subdivisions;
-        t->feed.images = t->train.sequences * t->train.time_steps;
-        if (sequences % p->subdivisions || p->subdivisions % t->ranks.count || t->train.sequences > DN__MAX_BATCH)
+        t->train.micro_batch_size = batch_sequences / p->subdivisions;
+        t->micro_batch.images = t->train.micro_batch_size * t->train.time_steps;
+        if (batch_sequences % p->subdivisions || p->subdivisions % t->ranks.count ||
+            t->train.micro_batch_size > DN__MAX_BATCH)
             continue;
-        if (!asked)
-            asked = p->subdivisions;
+        if (!first_valid_subdivisions)
+            first_valid_subdivisions = p->subdivisions;
         dn_status status = dn__measure_lean_if_needed(t, error);
-        if (status == DN_ERROR_UNSUPPORTED && t->train.sequences > 1) /* a tensor is too large for the backend */
+        if (status == DN_ERROR_UNSUPPORTED && t->train.micro_batch_size > 1) /* a tensor is too large for the backend */
             continue;
         DN__TRY(status);
         if (!first_mib)
             first_mib = (p->memory_bytes >> 20) + 1;
         if (p->memory_bytes <= t->memory.budget_bytes)
             break;
-        if (t->train.sequences == 1)
+        if (t->train.micro_batch_size == 1)
             return dn__fail(
                 error, DN_ERROR_MEMORY,
                 "%s needs %llu MiB to train on %s, even with subdivisions=%d, but there is room for %llu MiB; "
@@ -35281,10 +35454,11 @@ static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
                 p->subdivisions, (unsigned long long)t->memory.budget_bytes >> 20,
                 t->schedule.size_factor || t->schedule.random_classifier_size ? ", random=0" : "");
     }
-    if (p->subdivisions > asked)
+    if (p->subdivisions > first_valid_subdivisions)
         dn__log_format(t->options.hooks,
                        "%s: subdivisions=%d needs %llu MiB, and there is room for %llu MiB, so it is raised to %d",
-                       name, asked, first_mib, (unsigned long long)t->memory.budget_bytes >> 20, p->subdivisions);
+                       name, first_valid_subdivisions, first_mib, (unsigned long long)t->memory.budget_bytes >> 20,
+                       p->subdivisions);
     return DN_OK;
 }
 
@@ -35311,7 +35485,7 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         int is_statistic = p->role == DN_MEANS || p->role == DN_VARIANCES;
-        if (is_statistic && !t->optimizer.evaluates_ema)
+        if (is_statistic && !t->optimizer.saves_ema_weights)
             continue;
         dn__select_layer(b, p->layer);
         int is_after_loss = t->loss_after_layers && p->layer >= t->loss_after_layers;
@@ -35334,24 +35508,24 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
 }
 
 #define dn__warn_of_cfg(b, format, ...)                                                                                \
-    dn__log_format((b)->arena->hooks, "%s: " format, (b)->description->name, __VA_ARGS__)
+    dn__log_format((b)->arena->hooks, "%s: " format, (b)->parsed_model->name, __VA_ARGS__)
 
 /* Reads batch, subdivisions and time_steps from [net], where the builder must be. The progress counts each time step as
  * an image. A trainer with fixed weights ignores those keys, and runs the options' batch as one micro-batch. */
 static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
-    int batch = t->fixed ? t->options.batch : dn__cfg_int(b, "batch");
-    p->time_steps = t->train.time_steps = t->fixed ? 1 : dn__cfg_int(b, "time_steps");
-    p->subdivisions = t->fixed ? 1 : dn__min(dn__cfg_int(b, "subdivisions"), batch);
+    int batch = t->has_fixed_weights ? t->options.batch : dn__cfg_int(b, "batch");
+    p->time_steps = t->train.time_steps = t->has_fixed_weights ? 1 : dn__cfg_int(b, "time_steps");
+    p->subdivisions = t->has_fixed_weights ? 1 : dn__min(dn__cfg_int(b, "subdivisions"), batch);
     /* dn__reject gives 0, so a refusal leaves one time step, with which the batch below cannot overflow. */
     if ((double)b->graph->node_count * p->time_steps > DN__MAX_OPS)
         p->time_steps =
             1 + dn__reject(b, "time_steps", "a micro-batch would need over %d operations; use fewer", DN__MAX_OPS);
     if ((double)batch * p->time_steps > DN__MAX_NUMBER)
         p->time_steps = 1 + dn__reject(b, "time_steps", "times the batch, it must not exceed %d", DN__MAX_NUMBER);
-    p->batch = t->train.batch = batch / p->subdivisions * p->subdivisions * p->time_steps;
-    if (p->batch == 1 && !t->fixed)
+    p->batch = t->train.batch_images = batch / p->subdivisions * p->subdivisions * p->time_steps;
+    if (p->batch == 1 && !t->has_fixed_weights)
         dn__warn_of_cfg(b, "batch=%d is for detecting, and trains badly; try batch=64", p->batch);
     if (batch % p->subdivisions)
         dn__warn_of_cfg(b, "subdivisions=%d does not divide batch=%d, so the batch is %d", p->subdivisions, batch,
@@ -35369,9 +35543,9 @@ static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
     train->epsilon = dn__maxf(dn__cfg_float(b, "eps"), 1e-30f);
     train->batch_norm_momentum = dn__cfg_float_in(b, "batch_norm_momentum", 0, 1);
     t->optimizer.uses_adam = dn__cfg_int(b, "adam") || train->decouples_decay;
-    t->optimizer.evaluates_ema = dn__cfg_float(b, "ema_decay") != 0;
-    t->optimizer.ema_decay = dn__cfg_float_in(b, t->optimizer.evaluates_ema ? "ema_decay" : "ema_alpha", 0, 1);
-    if (t->optimizer.evaluates_ema && dn__cfg_float(b, "ema_alpha") != 0)
+    t->optimizer.saves_ema_weights = dn__cfg_float(b, "ema_decay") != 0;
+    t->optimizer.ema_decay = dn__cfg_float_in(b, t->optimizer.saves_ema_weights ? "ema_decay" : "ema_alpha", 0, 1);
+    if (t->optimizer.saves_ema_weights && dn__cfg_float(b, "ema_alpha") != 0)
         dn__reject(b, "ema_alpha", "ema_decay keeps a moving average already; remove one of the two");
 }
 
@@ -35379,14 +35553,14 @@ static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
 static dn_status dn__set_up_teacher(dn_trainer *t, const int *classes, dn_error *error)
 {
     const dn_net *teacher = t->teacher.net, *student = t->inference_net;
-    const char *name = student->model->description.name, *teachers_name = teacher->model->description.name;
+    const char *name = student->model->parsed_model.name, *teachers_name = teacher->model->parsed_model.name;
     const int count = teacher->info.classes;
-    DN__TRY(dn__check_recipe(teacher, error)); /* it must be known how to preprocess its images */
+    DN__TRY(dn__check_task_known(teacher, error)); /* it must be known how to preprocess its images */
     if (!t->loader.dataset || !teacher->memory || teacher->info.backend != t->options.backend ||
         (t->options.backend && teacher->plan.device_id != student->plan.device_id))
         return dn__fail(error, DN_ERROR_ARGUMENT, "a teacher needs a dataset, and must run on the device that trains");
     if (!teacher->info.heads != !student->info.heads || student->info.input.channels > 3 ||
-        (student->info.heads && student->graph.grids->head.kind != DN__HEAD_ANCHOR_FREE))
+        (student->info.heads && student->graph.head_grids->head.kind != DN__HEAD_ANCHOR_FREE))
         return dn__fail(error, DN_ERROR_UNSUPPORTED,
                         "%s cannot teach %s: a detector teaches an [anchor_free] head, and a classifier a classifier, "
                         "on images of up to 3 channels",
@@ -35416,9 +35590,9 @@ static dn_status dn__check_training_setup(const dn_trainer *t, dn__builder *b)
                         s->burn_in, s->iterations);
     if (!dataset)
         return t->augment.is_detector ? dn__fail(b->error, DN_ERROR_ARGUMENT, "%s is a detector, so it needs a dataset",
-                                                 b->description->name)
+                                                 b->parsed_model->name)
                                       : DN_OK;
-    if (t->fixed || t->loss_after_layers)
+    if (t->has_fixed_weights || t->loss_after_layers)
         return dn__fail(b->error, DN_ERROR_ARGUMENT,
                         "a trainer that is `fixed` or ends after some `layers` takes no dataset; feed it");
     if (t->augment.is_detector && dataset->max_labels > t->augment.max_labels)
@@ -35442,8 +35616,8 @@ static int dn__resolve_targets(dn_trainer *t, const dn__graph *graph)
         last_output ? last_output->width * last_output->height * last_output->channels : t->inference_net->info.classes;
     t->augment.tree = t->inference_net->graph.class_tree;
     t->progress.input = t->inference_net->info.input;
-    t->progress.targets = graph->grid_count && !last_output ? 0 : t->augment.classes;
-    return graph->grid_count && !last_output ? graph->grid_sources[graph->grid_count - 1].layer : -1;
+    t->progress.targets = graph->head_count && !last_output ? 0 : t->augment.classes;
+    return graph->head_count && !last_output ? graph->head_sources[graph->head_count - 1].layer : -1;
 }
 
 /* Reads all that the cfg says about training: the batch, the optimiser, the augmentation and the schedule. */
@@ -35453,8 +35627,8 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     dn__train_state *train = &t->train;
     if (t->loss_after_layers < 0 || t->loss_after_layers > graph->layer_count)
         return dn__fail(b->error, DN_ERROR_ARGUMENT, "%s cannot end after %d layers, as it has %d",
-                        b->description->name, t->loss_after_layers, graph->layer_count);
-    if (t->fixed && t->ranks.sum)
+                        b->parsed_model->name, t->loss_after_layers, graph->layer_count);
+    if (t->has_fixed_weights && t->ranks.sum)
         return dn__fail(b->error, DN_ERROR_ARGUMENT, "a `fixed` trainer learns nothing, so it takes no ranks");
     int last_head = dn__resolve_targets(t, graph);
     t->schedule.stop_backward_until = DN__NEW(b->arena, int, graph->layer_count);
@@ -35467,10 +35641,10 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     const double examples_per_image = dn__cfg_int(b, "contrastive") && !dn__cfg_int(b, "track") ? 2 : 1;
     if (t->loader.dataset)
         t->schedule.epoch_iterations = t->loader.dataset->count * examples_per_image / t->progress.batch;
-    if (!t->fixed) /* which has no updates and no end, whatever its cfg says */
+    if (!t->has_fixed_weights) /* which has no updates and no end, whatever its cfg says */
         dn__read_policy(b, last_head >= 0, &t->schedule);
     dn__read_augment_options(b, last_head, &t->augment);
-    dn__read_phases(dn__select_layer(b, /* [net] */ -1), last_head, &t->schedule);
+    dn__read_sizes_and_freezing(dn__select_layer(b, /* [net] */ -1), last_head, &t->schedule);
     t->augment.mix_until_example = t->schedule.mosaic_until < 1 && t->schedule.iterations
                                        ? rint(t->schedule.mosaic_until * t->schedule.iterations) * t->progress.batch
                                        : DBL_MAX;
@@ -35482,7 +35656,7 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     }
     int mosaic_labels = t->loader.dataset ? 4 * t->loader.dataset->max_labels : 0; /* a mosaic shows four images */
     train->max_labels = t->augment.max_labels = dn__clamp(mosaic_labels, 1, t->augment.max_labels);
-    train->chunk_count = dn__make_param_chunks(t, b, NULL);
+    train->param_chunk_count = dn__make_param_chunks(t, b, NULL);
     t->progress.iterations = t->schedule.iterations;
     t->progress.burn_in = t->schedule.burn_in;
     t->progress.epoch_iterations = t->schedule.epoch_iterations;
@@ -35494,7 +35668,7 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
                                          dn_error *error)
 {
     dn_progress *p = &t->progress;
-    uint64_t iteration = options->clear || t->fixed ? 0 : t->parameters.host.seen / (uint64_t)p->batch;
+    uint64_t iteration = options->clear || t->has_fixed_weights ? 0 : t->parameters.host.seen / (uint64_t)p->batch;
     if (iteration >= (uint64_t)(p->iterations ? p->iterations : INT_MAX))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: it has seen %llu images, which is iteration %llu, and max_batches is %d; to start afresh "
@@ -35509,7 +35683,7 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     p->seed = options->seed;
     p->best_score = p->average_loss = -1;
     /* A new batch norm that is frozen would never get a variance. */
-    int first_training_layer = t->fixed ? INT_MAX : dn__stop_layer_at(&t->schedule, p->iteration + 1);
+    int first_training_layer = t->has_fixed_weights ? INT_MAX : dn__stop_layer_at(&t->schedule, p->iteration + 1);
     for (const dn_parameter *item = t->parameters.host.items;
          item < t->parameters.host.items + t->parameters.host.count; item++)
         if (item->role == DN_VARIANCES && item->layer < first_training_layer)
@@ -35521,14 +35695,14 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
 
 /* Loads the host's copy of the parameters into the inference network, as if they were a weights file without a header.
  * `load` does the loading: dn__net_allocate the first time, and dn__net_pack_weights after that. */
-static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*use)(dn_net *, const dn__weights *, dn_error *),
+static dn_status dn__load_inference_net(dn_trainer *t, dn_status (*load)(dn_net *, const dn__weights *, dn_error *),
                                         dn_error *error)
 {
     dn__reader source =
         dn__reader_in_memory("the trained weights", dn__host_values(t), t->parameters.floats * sizeof(float));
     const dn__weights weights = {&source, /* header_bytes */ 0, /* seen */ 0, /* table */ NULL};
     t->inference_net->info.seen = t->inference_net->model->seen = t->parameters.host.seen;
-    return use(t->inference_net, &weights, error);
+    return load(t->inference_net, &weights, error);
 }
 
 /* Takes all the memory that was measured: the inference network's, the training state's, the training network's, and
@@ -35545,16 +35719,16 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
     t->training.memory = (char *)memory;
     DN__TRY(t->inference_net->backend->wait(plan, error)); /* the training network has a queue of its own */
 
-    dn__lay_out_feed(t, &host_layout, &t->feed.host);
+    dn__lay_out_micro_batch(t, &host_layout, &t->micro_batch.host);
     host_layout.memory = DN__NEW(&t->arena, char, host_layout.used);
     t->losses = DN__NEW(&t->arena, dn_loss, t->train.loss_count);
-    t->feed.paths = DN__NEW(&t->arena, const char *, t->feed.images);
-    t->teacher.images = DN__NEW(&t->arena, dn_image, t->feed.images);
-    t->teacher.found = DN__NEW(&t->arena, dn_detections, t->feed.images);
-    if (!host_layout.memory || !t->losses || !t->feed.paths || !t->teacher.images || !t->teacher.found)
+    t->micro_batch.paths = DN__NEW(&t->arena, const char *, t->micro_batch.images);
+    t->teacher.images = DN__NEW(&t->arena, dn_image, t->micro_batch.images);
+    t->teacher.found = DN__NEW(&t->arena, dn_detections, t->micro_batch.images);
+    if (!host_layout.memory || !t->losses || !t->micro_batch.paths || !t->teacher.images || !t->teacher.found)
         return dn__out_of_memory(error, host_layout.used);
     host_layout.used = 0;
-    dn__lay_out_feed(t, &host_layout, &t->feed.host);
+    dn__lay_out_micro_batch(t, &host_layout, &t->micro_batch.host);
     return DN_OK;
 }
 
@@ -35572,13 +35746,13 @@ static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *er
     loader->host_budget = cache_bytes ? cache_bytes - loader->device_budget : (size_t)1 << 30;
     if (!t->options.backend && (!cache_bytes || t->options.memory_limit) && unused < loader->host_budget)
         loader->host_budget = unused;
-    DN__TRY(dn__loader_open(loader, t->feed.images, dn__thread_count(&t->options), error));
-    for (size_t n = 0; n < (size_t)t->feed.images; n++) {
-        loader->examples[n].augmentation = (dn__augmentation *)t->feed.host.augmentations + n;
-        loader->examples[n].labels = (dn_label *)t->feed.host.labels + n * t->train.max_labels;
-        loader->examples[n].identities = (int *)t->feed.host.identities + n * t->train.max_labels;
+    DN__TRY(dn__loader_open(loader, t->micro_batch.images, dn__thread_count(&t->options), error));
+    for (size_t n = 0; n < (size_t)t->micro_batch.images; n++) {
+        loader->examples[n].augmentation = (dn__augmentation *)t->micro_batch.host.augmentations + n;
+        loader->examples[n].labels = (dn_label *)t->micro_batch.host.labels + n * t->train.max_labels;
+        loader->examples[n].identities = (int *)t->micro_batch.host.identities + n * t->train.max_labels;
         loader->examples[n].targets =
-            t->augment.is_detector ? NULL : (float *)t->feed.host.targets + n * t->augment.classes;
+            t->augment.is_detector ? NULL : (float *)t->micro_batch.host.targets + n * t->augment.classes;
     }
     return DN_OK;
 }
@@ -35626,7 +35800,7 @@ static float *dn__optimizer_array(const dn_trainer *t, int index)
 {
     const dn__train_state *train = &t->train;
     float *const arrays[DN__OPTIMIZER_ARRAYS] = {train->deltas, train->adam[0], train->adam[1],
-                                                 t->optimizer.evaluates_ema ? train->values : train->ema};
+                                                 t->optimizer.saves_ema_weights ? train->parameters : train->ema};
     return arrays[index];
 }
 
@@ -35638,7 +35812,7 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
     for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++) {
         float *array = dn__optimizer_array(t, i);
         if (array)
-            DN__TRY(dn__upload(t, array, array == t->train.values ? dn__host_values(t) : NULL, bytes, error));
+            DN__TRY(dn__upload(t, array, array == t->train.parameters ? dn__host_values(t) : NULL, bytes, error));
     }
     return dn__upload(t, dn__evaluated_values(t), dn__host_values(t), bytes, error);
 }
@@ -35650,11 +35824,11 @@ static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error 
 {
     const dn__train_state *train = &t->train;
     const dn__graph *graph = &t->training.net->graph;
-    dn__param_chunk *chunks = DN__NEW(&t->arena, dn__param_chunk, train->chunk_count);
+    dn__param_chunk *chunks = DN__NEW(&t->arena, dn__param_chunk, train->param_chunk_count);
     if (!chunks)
-        return dn__out_of_memory(error, train->chunk_count * sizeof *chunks);
+        return dn__out_of_memory(error, train->param_chunk_count * sizeof *chunks);
     dn__make_param_chunks(t, b, chunks);
-    DN__TRY(dn__upload(t, train->chunks, chunks, train->chunk_count * sizeof *chunks, error));
+    DN__TRY(dn__upload(t, train->param_chunks, chunks, train->param_chunk_count * sizeof *chunks, error));
     DN__TRY(
         dn__upload(t, train->loss_configs, graph->loss_configs, train->loss_count * sizeof(dn__loss_config), error));
     DN__TRY(dn__upload(t, train->class_weights, graph->class_weights, t->training.class_weight_count * sizeof(float),
@@ -35670,7 +35844,8 @@ static dn_status dn__upload_train_state(dn_trainer *t, dn__builder *b, dn_error 
 static void dn__set_save_format(dn_trainer *t)
 {
     const dn__graph *graph = &t->inference_net->graph;
-    const int version[3] = {0, 2, graph->depends_on_dialect && dn__net_cfg(t->inference_net)->dialect.pjreddie ? 0 : 5};
+    const int version[3] = {
+        0, 2, graph->depends_on_file_variant && dn__net_cfg(t->inference_net)->file_variant.pjreddie ? 0 : 5};
     dn_weights *weights = &t->parameters.host;
     dn_parameter *items = (dn_parameter *)weights->memory; /* weights->items, without const */
     memcpy(weights->version, version, sizeof version);
@@ -35701,27 +35876,28 @@ static size_t dn__weights_floats(const dn_weights *weights)
 
 /* The first half of loading a trainer, which takes no device memory: reads the cfg and the weights, and finds the
  * subdivisions that this rank needs. */
-static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_train_options *options, dn_error *error)
+static dn_status dn__trainer_plan(dn_trainer *t, dn__model_files *files, const dn_train_options *options,
+                                  dn_error *error)
 {
     files->may_mismatch = t->options.random_weights = 1;
     DN__TRY(dn__net_build(&t->inference_net, files, /* trains */ 1, &t->options, error));
     dn__model *model = t->inference_net->model;
-    const dn__dialect *found = &dn__net_cfg(t->inference_net)->dialect;
-    /* A dialect is a layout of weights. Later networks load from the host's copy, in which nothing is transposed, and
+    const dn__file_variant *found = &dn__net_cfg(t->inference_net)->file_variant;
+    /* A variant is a layout of weights. Later networks load from the host's copy, in which nothing is transposed, and
      * no filter left out. */
-    const dn__dialect dialect = {found->pjreddie, /* transposed */ 0, /* ignores_dontload */ 1,
-                                 /* never_transposed */ 1, found->skips_group};
+    const dn__file_variant file_variant = {found->pjreddie, /* transposed */ 0, /* ignores_dontload */ 1,
+                                           /* never_transposed */ 1, found->ignores_group_key};
     t->loader.hooks = t->arena.hooks = &model->hooks;
-    t->loader.image = dn__image_options_of(t->inference_net);
+    t->loader.image_options = dn__image_options_of(t->inference_net);
     t->loader.arena = &t->arena;
     DN__TRY(dn__read_parameters(&t->parameters.host, t->inference_net, &files->weights, options->seed, error));
     t->parameters.floats = dn__weights_floats(&t->parameters.host);
-    dn__net_cfg(t->inference_net)->dialect = dialect;
+    dn__net_cfg(t->inference_net)->file_variant = file_variant;
     DN__TRY(dn__find_memory_budget(t, error));
     dn__set_save_format(t);
     DN__TRY(dn__allocate_binarize_buffer(t, error));
 
-    dn__builder b = dn__builder_on(&model->description, &t->inference_net->graph, &t->arena, error);
+    dn__builder b = dn__builder_on(&model->parsed_model, &t->inference_net->graph, &t->arena, error);
     t->train.rank = t->ranks.rank;
     DN__TRY(dn__read_training_options(t, &b));
     if (t->teacher.net)
@@ -35736,14 +35912,15 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__files *files, const dn_trai
 static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_train_options *options, dn_error *error)
 {
     const dn__model *model = t->inference_net->model;
-    dn__builder b = dn__builder_on(&model->description, NULL, &t->arena, error);
+    dn__builder b = dn__builder_on(&model->parsed_model, NULL, &t->arena, error);
     if (subdivisions > t->progress.subdivisions) {
         t->progress.subdivisions = subdivisions;
         DN__TRY(dn__fit_subdivisions(t, error));
     }
     DN__TRY(dn__allocate_trainer(t, error));
     DN__TRY(dn__open_loader(t, options->cache_bytes, error));
-    DN__TRY(dn__enter_phase(t, dn__phase_at(&t->schedule, t->progress.iteration + 1, options->seed), error));
+    DN__TRY(
+        dn__replace_training_net(t, dn__plan_spec_at(&t->schedule, t->progress.iteration + 1, options->seed), error));
     DN__TRY(dn__upload_train_state(t, &b, error));
     dn__describe_losses(t);
     t->progress.width = t->augment.width;
@@ -35775,7 +35952,7 @@ static dn_status dn__copy_running_statistics(dn_trainer *t, float *host, int to_
 {
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
-        float *means = t->train.values + (p->values - dn__host_values(t));
+        float *means = t->train.parameters + (p->values - dn__host_values(t));
         size_t floats = p->role == DN_MEANS ? 2 * (size_t)p->rows : 0; /* the variances follow the means */
         DN__TRY(to_device ? dn__upload(t, means, host, floats * sizeof *means, error)
                           : dn__download(t, host, means, floats * sizeof *means, error));
@@ -35792,12 +35969,12 @@ static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
         t->parallel.running_floats +=
             t->parameters.host.items[i].role == DN_MEANS ? 2 * (size_t)t->parameters.host.items[i].rows : 0;
     for (int i = 0; i < 2; i++)
-        if ((t->parallel.running[i] = DN__NEW(&t->arena, float, t->parallel.running_floats)) == NULL)
+        if ((t->parallel.running_statistics[i] = DN__NEW(&t->arena, float, t->parallel.running_floats)) == NULL)
             return dn__out_of_memory(error, t->parallel.running_floats * sizeof(float));
     t->parallel.sync.ranks = t->ranks;
     DN__TRY(
         dn__gradient_sync_open(&t->parallel.sync, t->parameters.floats, t->options.backend != NULL, &t->arena, error));
-    DN__TRY(dn__copy_running_statistics(t, t->parallel.running[0], /* to_device */ 0, error));
+    DN__TRY(dn__copy_running_statistics(t, t->parallel.running_statistics[0], /* to_device */ 0, error));
     return t->ranks.rank ? dn__clear_momentum(t, error) : DN_OK;
 }
 
@@ -35806,11 +35983,11 @@ static dn_status dn__open_data_parallel(dn_trainer *t, dn_error *error)
 static float dn__running_retention(const dn_trainer *t, const dn_parameter *means)
 {
     const dn__plan *plan = &t->training.net->plan;
-    int64_t scales_at = means->values - means->rows - dn__host_values(t); /* they lie just before the means */
+    int64_t scales_offset = means->values - means->rows - dn__host_values(t); /* they lie just before the means */
     int uses = 0;
     for (const dn__op *op = plan->ops; op < plan->ops + plan->op_count; op++)
         uses += op->kind == DN__OP_BATCH_NORM && op->batch_norm.mode != DN__BATCH_NORM_FROZEN &&
-                op->batch_norm.scales_offset == scales_at;
+                op->batch_norm.scales_offset == scales_offset;
     return (float)pow(1. - t->train.batch_norm_momentum, (double)uses * dn__micro_batches_per_rank(t));
 }
 
@@ -35819,7 +35996,7 @@ static float dn__running_retention(const dn_trainer *t, const dn_parameter *mean
  * (its new value - r * the old one) * r^(K - 1 - k). Rank 0 subtracts nothing, so that the old value counts once. */
 static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 {
-    float *before = t->parallel.running[0], *part = t->parallel.running[1];
+    float *before = t->parallel.running_statistics[0], *part = t->parallel.running_statistics[1];
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         if (p->role != DN_MEANS)
@@ -35831,8 +36008,8 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
         before += 2 * (size_t)p->rows;
         part += 2 * (size_t)p->rows;
     }
-    DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running[1], t->parallel.running_floats, error));
-    return dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 1, error);
+    DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running_statistics[1], t->parallel.running_floats, error));
+    return dn__copy_running_statistics(t, t->parallel.running_statistics[1], /* to_device */ 1, error);
 }
 
 /* A batch norm that was folded into its weights has no statistics. Training unfolds it: it takes those of the first
@@ -35844,21 +36021,22 @@ static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
     float values[chunk];
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count; p++)
         for (int first = 0; p->role != DN_WEIGHTS && first < p->rows; first += chunk) {
-            float *on_device = t->train.values + (p->values - dn__host_values(t)) + first;
+            float *on_device = t->train.parameters + (p->values - dn__host_values(t)) + first;
             const size_t bytes = dn__min(p->rows - first, chunk) * sizeof *values;
             DN__TRY(dn__download(t, values, on_device, bytes, error));
             DN__TRY(dn__broadcast(&t->ranks, 0, values, bytes, error));
             DN__TRY(dn__upload(t, on_device, values, bytes, error));
         }
-    return dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 0, error);
+    return dn__copy_running_statistics(t, t->parallel.running_statistics[1], /* to_device */ 0, error);
 }
 
 /* Whether the iteration has given statistics to a batch norm that was folded into its weights. Until then, such a one
  * has a running variance of DN__FOLDED_VARIANCE. */
-static int dn__has_unfolded(const dn_trainer *t)
+static int dn__has_unfolded_batch_norm(const dn_trainer *t)
 {
     for (size_t i = 0; i < t->parallel.running_floats; i++)
-        if (t->parallel.running[0][i] == DN__FOLDED_VARIANCE && t->parallel.running[1][i] != DN__FOLDED_VARIANCE)
+        if (t->parallel.running_statistics[0][i] == DN__FOLDED_VARIANCE &&
+            t->parallel.running_statistics[1][i] != DN__FOLDED_VARIANCE)
             return 1;
     return 0;
 }
@@ -35867,9 +36045,10 @@ static int dn__has_unfolded(const dn_trainer *t)
 static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
 {
     size_t count = (size_t)dn__micro_batches_per_rank(t) * t->train.loss_count, bytes = count * sizeof(dn__loss_stats);
-    memset(t->feed.host.loss_stats, 0, bytes * t->ranks.count);
-    DN__TRY(dn__download(t, t->feed.host.loss_stats + t->ranks.rank * count, t->train.loss_stats, bytes, error));
-    return dn__all_reduce(&t->ranks, (float *)t->feed.host.loss_stats, bytes * t->ranks.count / sizeof(float), error);
+    memset(t->micro_batch.host.loss_stats, 0, bytes * t->ranks.count);
+    DN__TRY(dn__download(t, t->micro_batch.host.loss_stats + t->ranks.rank * count, t->train.loss_stats, bytes, error));
+    return dn__all_reduce(&t->ranks, (float *)t->micro_batch.host.loss_stats, bytes * t->ranks.count / sizeof(float),
+                          error);
 }
 
 /* After an iteration's micro-batches, which ended with `status`: merges the running statistics and the losses, and
@@ -35880,9 +36059,10 @@ static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
 static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
     if (!status)
-        status = dn__copy_running_statistics(t, t->parallel.running[1], /* to_device */ 0, error);
+        status = dn__copy_running_statistics(t, t->parallel.running_statistics[1], /* to_device */ 0, error);
     if (!status)
-        status = dn__has_unfolded(t) ? dn__share_unfolded_parameters(t, error) : dn__merge_running_statistics(t, error);
+        status = dn__has_unfolded_batch_norm(t) ? dn__share_unfolded_parameters(t, error)
+                                                : dn__merge_running_statistics(t, error);
     if (!status)
         status = dn__gather_loss_stats(t, error);
     if (!status && t->parallel.sync.communicator)
@@ -35890,10 +36070,11 @@ static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, 
                                                                        &t->inference_net->plan, error);
     if (status) /* Abort without waiting for the others: a launcher such as mpirun leaves little time to save. */
         dn__close_communicator(&t->parallel.sync, t->inference_net, /* is_urgent */ 1);
-    if (status && !dn__copy_running_statistics(t, t->parallel.running[0], /* to_device */ 1, NULL))
+    if (status && !dn__copy_running_statistics(t, t->parallel.running_statistics[0], /* to_device */ 1, NULL))
         dn__clear_momentum(t, NULL);
     if (!status)
-        memcpy(t->parallel.running[0], t->parallel.running[1], t->parallel.running_floats * sizeof(float));
+        memcpy(t->parallel.running_statistics[0], t->parallel.running_statistics[1],
+               t->parallel.running_floats * sizeof(float));
     return status;
 }
 
@@ -35903,7 +36084,7 @@ static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, 
  * the network's input. */
 static dn_status dn__render_examples(dn_trainer *t, int first, int end, dn_error *error)
 {
-    DN__TRY(dn__upload(t, t->train.augmentations + first, t->feed.host.augmentations + first,
+    DN__TRY(dn__upload(t, t->train.augmentations + first, t->micro_batch.host.augmentations + first,
                        (end - first) * sizeof(dn__augmentation), error));
     return t->training.net->backend->training->augment(&t->training.net->plan, first, end - first, error);
 }
@@ -35912,7 +36093,8 @@ static dn_status dn__render_examples(dn_trainer *t, int first, int end, dn_error
  * the device. */
 static size_t dn__staged_bytes(const dn_trainer *t, const dn__decoded_image *source)
 {
-    return t->feed.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT) : 0;
+    return t->micro_batch.staging && !source->on_device ? dn__round_up(dn__decoded_bytes(source), DN__TENSOR_ALIGNMENT)
+                                                        : 0;
 }
 
 /* Renders the micro-batch's augmented images into the input. Each placement, which is one source image's part of an
@@ -35922,20 +36104,20 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
 {
     size_t used = 0;
     int first = 0;
-    for (int n = 0; n < t->feed.images; n++) {
+    for (int n = 0; n < t->micro_batch.images; n++) {
         dn__train_example *example = &t->loader.examples[n];
         size_t wanted = used;
-        for (int i = 0; i < example->count; i++)
+        for (int i = 0; i < example->source_count; i++)
             wanted += dn__staged_bytes(t, &example->sources[i]);
-        if (wanted > t->feed.staging_bytes) {
+        if (wanted > t->micro_batch.staging_bytes) {
             DN__TRY(dn__render_examples(t, first, n, error));
             first = n;
             used = 0;
         }
-        for (int i = 0; i < example->count; i++) {
+        for (int i = 0; i < example->source_count; i++) {
             const dn__decoded_image *source = &example->sources[i];
             size_t bytes = dn__staged_bytes(t, source);
-            const unsigned char *pixels = bytes               ? t->feed.staging + used
+            const unsigned char *pixels = bytes               ? t->micro_batch.staging + used
                                           : source->on_device ? source->on_device
                                                               : source->image.pixels;
             DN__TRY(dn__upload(t, pixels, source->image.pixels, bytes ? dn__decoded_bytes(source) : 0, error));
@@ -35943,31 +36125,31 @@ static dn_status dn__upload_and_render(dn_trainer *t, dn_error *error)
             used += bytes;
         }
     }
-    return dn__render_examples(t, first, t->feed.images, error);
+    return dn__render_examples(t, first, t->micro_batch.images, error);
 }
 
 /* Lists the teacher's detections in image n for the upload: as axis-aligned boxes, clipped to the image, and in the
  * student's classes. A score of 0 ends a list that is not full. */
-static void dn__note_teachers_detections(dn_trainer *t, int n)
+static void dn__list_teacher_detections(dn_trainer *t, int n)
 {
     const dn_detections *found = &t->teacher.found[n];
-    dn_detection *noted = (dn_detection *)t->feed.host.teacher_detections + (size_t)n * DN__TEACHER_DETECTIONS;
+    dn_detection *listed = (dn_detection *)t->micro_batch.host.teacher_detections + (size_t)n * DN__TEACHER_DETECTIONS;
     int count = 0;
     for (int i = 0; i < found->count && count < DN__TEACHER_DETECTIONS; i++) {
-        noted[count] = dn__made_upright(found->items[i], &t->teacher.images[n]);
-        noted[count].class_id = t->teacher.classes[found->items[i].class_id];
-        noted[count].box = dn__clip_to_image(noted[count].box);
-        count += noted[count].class_id >= 0 && noted[count].box.width > 0 && noted[count].box.height > 0;
+        listed[count] = dn__axis_aligned(found->items[i], &t->teacher.images[n]);
+        listed[count].class_id = t->teacher.classes[found->items[i].class_id];
+        listed[count].box = dn__clip_to_image(listed[count].box);
+        count += listed[count].class_id >= 0 && listed[count].box.width > 0 && listed[count].box.height > 0;
     }
     if (count < DN__TEACHER_DETECTIONS)
-        noted[count].score = 0;
+        listed[count].score = 0;
 }
 
 /* Blends a teacher's probabilities for image n into a classifier's targets. The probabilities are first scaled to sum
  * to 1 over the classes that the student has; if they have none there, the targets stay. */
 static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
 {
-    float *targets = (float *)t->feed.host.targets + (size_t)n * t->augment.classes, sum = 0;
+    float *targets = (float *)t->micro_batch.host.targets + (size_t)n * t->augment.classes, sum = 0;
     for (int c = 0; c < t->teacher.net->info.classes; c++)
         sum += t->teacher.classes[c] >= 0 ? scores[c] : 0;
     for (int c = 0; c < t->augment.classes && sum > 0; c++)
@@ -35978,7 +36160,7 @@ static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
 }
 
 /* Knowledge distillation: runs the teacher network on the augmented micro-batch, and uploads the targets that it gives.
- * A classifier's go in one upload with the step's scalars, `params`, which come first in the same block. */
+ * A classifier's go in one upload with the step's scalars, `step_params`, which come first in the same block. */
 static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
 {
     dn_net *net = t->teacher.net;
@@ -35988,25 +36170,25 @@ static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
     options.fit = DN_FIT_STRETCH;
     options.all_classes = 1;
     DN__TRY(t->training.net->backend->wait(&t->training.net->plan, error));
-    for (int first = 0, count; first < t->feed.images; first += count) {
-        count = dn__min(t->feed.images - first, net->info.batch);
+    for (int first = 0, count; first < t->micro_batch.images; first += count) {
+        count = dn__min(t->micro_batch.images - first, net->info.batch);
         DN__TRY(net->info.heads
                     ? dn_detect_batch(net, t->teacher.images + first, count, &options, t->teacher.found + first, error)
                     : dn__classify(net, t->teacher.images + first, count, options.fit, error));
         for (int i = 0; i < count; i++)
             if (net->info.heads)
-                dn__note_teachers_detections(t, first + i);
+                dn__list_teacher_detections(t, first + i);
             else
                 dn__blend_teachers_scores(t, first + i, (const float *)net->results + (size_t)i * net->info.classes);
     }
     if (!net->info.heads)
-        return dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error);
-    return dn__upload(t, t->train.teacher_detections, t->feed.host.teacher_detections,
-                      (size_t)t->feed.images * DN__TEACHER_DETECTIONS * sizeof(dn_detection), error);
+        return dn__upload(t, t->train.step_params, t->micro_batch.host.step_params, t->micro_batch.upload_bytes, error);
+    return dn__upload(t, t->train.teacher_detections, t->micro_batch.host.teacher_detections,
+                      (size_t)t->micro_batch.images * DN__TEACHER_DETECTIONS * sizeof(dn_detection), error);
 }
 
 /* Asks the augmentation of example n for an RGB copy of its image, which will be the teacher's input. */
-static void dn__show_to_teacher(dn_trainer *t, int n)
+static void dn__request_teacher_input(dn_trainer *t, int n)
 {
     unsigned char *rgb = t->teacher.rgb + (size_t)n * t->augment.width * t->augment.height * 3;
     t->loader.examples[n].augmentation->rgb_copy = rgb;
@@ -36027,13 +36209,13 @@ static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_err
     double start = dn__seconds();
     DN__TRY(dn__loader_finish(&t->loader, t->training.net, error));
     t->progress.waiting_seconds += dn__seconds() - start;
-    for (int n = 0; n < t->feed.images; n++) {
+    for (int n = 0; n < t->micro_batch.images; n++) {
         dn__random_augmentation(&t->loader.examples[n], &t->augment, t->loader.dataset);
-        t->feed.paths[n] = dn_dataset_sample(t->loader.dataset, t->loader.examples[n].indices[0])->path;
+        t->micro_batch.paths[n] = dn_dataset_sample(t->loader.dataset, t->loader.examples[n].indices[0])->path;
         if (t->teacher.net)
-            dn__show_to_teacher(t, n);
+            dn__request_teacher_input(t, n);
     }
-    DN__TRY(dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error));
+    DN__TRY(dn__upload(t, t->train.step_params, t->micro_batch.host.step_params, t->micro_batch.upload_bytes, error));
     DN__TRY(dn__upload_and_render(t, error));
     dn__loader_start(&t->loader, &t->augment, t->progress.seed, next_index);
     return t->teacher.net ? dn__run_teacher(t, error) : DN_OK;
@@ -36044,15 +36226,17 @@ static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_err
 static dn_status dn__feed_micro_batch(dn_trainer *t, const dn__fed_batch *batch, uint64_t index, dn_error *error)
 {
     size_t first = (size_t)(index - t->progress.seen), targets = (size_t)t->augment.classes;
-    memcpy((float *)t->feed.host.targets, batch->targets + first * targets, t->feed.images * targets * sizeof(float));
-    for (int n = 0; n < t->feed.images; n++)
-        ((dn__augmentation *)t->feed.host.augmentations)[n].seed = dn__hash64(dn__hash64(t->progress.seed) + index++);
-    DN__TRY(dn__upload(t, t->train.params, t->feed.host.params, t->feed.upload_bytes, error));
-    DN__TRY(dn__upload(t, t->train.augmentations, t->feed.host.augmentations, t->feed.images * sizeof(dn__augmentation),
-                       error));
+    memcpy((float *)t->micro_batch.host.targets, batch->targets + first * targets,
+           t->micro_batch.images * targets * sizeof(float));
+    for (int n = 0; n < t->micro_batch.images; n++)
+        ((dn__augmentation *)t->micro_batch.host.augmentations)[n].seed =
+            dn__hash64(dn__hash64(t->progress.seed) + index++);
+    DN__TRY(dn__upload(t, t->train.step_params, t->micro_batch.host.step_params, t->micro_batch.upload_bytes, error));
+    DN__TRY(dn__upload(t, t->train.augmentations, t->micro_batch.host.augmentations,
+                       t->micro_batch.images * sizeof(dn__augmentation), error));
     return t->training.net->backend->write(&t->training.net->plan,
                                            batch->inputs + first * t->training.net->plan.input.image_stride,
-                                           t->feed.images, error);
+                                           t->micro_batch.images, error);
 }
 
 /* Loads one micro-batch, from the caller's `batch` or else from the dataset, and runs its forward and backward pass. In
@@ -36063,16 +36247,16 @@ static dn_status dn__run_micro_batch(dn_trainer *t, dn__step_params *params, con
     dn_net *net = t->training.net;
     uint64_t index = dn__first_example_index(t, params->micro_batch);
     size_t first = (size_t)(index - t->progress.seen);
-    params->seen = (int)fmin((double)index + t->feed.images, 1e6); /* beyond the warm-up of any loss */
+    params->seen = (int)fmin((double)index + t->micro_batch.images, 1e6); /* beyond the warm-up of any loss */
     DN__TRY(batch ? dn__feed_micro_batch(t, batch, index, error)
                   : dn__load_micro_batch(t, dn__first_example_index(t, params->micro_batch + 1), error));
     DN__TRY(t->ranks.sum && params->micro_batch + 1 == dn__micro_batches_per_rank(t)
                 ? dn__run_and_all_reduce(&t->parallel.sync, net, error)
-                : net->backend->run(&net->plan, t->train.sequences, NULL, error));
+                : net->backend->run(&net->plan, t->train.micro_batch_size, NULL, error));
     if (!batch || !batch->input_deltas)
         return DN_OK;
-    dn__tensor delta = dn__bind(&net->graph, t->training.input_delta, t->training.memory);
-    return net->backend->read(&net->plan, &delta, t->feed.images, batch->input_deltas + first * dn__size(&delta),
+    dn__tensor delta = dn__bind_tensor(&net->graph, t->training.input_delta, t->training.memory);
+    return net->backend->read(&net->plan, &delta, t->micro_batch.images, batch->input_deltas + first * dn__size(&delta),
                               error);
 }
 
@@ -36085,23 +36269,24 @@ static float dn__spike_factor(const dn_trainer *t)
 {
     const int warm_up = 20; /* updates before the usual size is known */
     return t->augment.is_detector && t->optimizer.updates >= warm_up &&
-                   t->optimizer.delta_energy[0] > DN__SPIKE_RATIO * t->optimizer.delta_energy[1]
-               ? t->optimizer.delta_energy[1] / t->optimizer.delta_energy[0]
+                   t->optimizer.delta_squared_norm[0] > DN__SPIKE_RATIO * t->optimizer.delta_squared_norm[1]
+               ? t->optimizer.delta_squared_norm[1] / t->optimizer.delta_squared_norm[0]
                : 1;
 }
 
 /* Records the sum of the squared deltas of this iteration's losses, and updates its moving average, in which a spike is
  * clipped. For [anchor_free], the loss itself stands in for that sum. */
-static void dn__track_delta_energy(dn_trainer *t)
+static void dn__track_delta_norm(dn_trainer *t)
 {
-    float *last = &t->optimizer.delta_energy[0], *usual = &t->optimizer.delta_energy[1];
+    float *last = &t->optimizer.delta_squared_norm[0], *usual = &t->optimizer.delta_squared_norm[1];
     *last = 0;
     for (int i = 0; i < t->progress.subdivisions * t->train.loss_count; i++)
-        *last += t->feed.host.loss_stats[i].errors + t->feed.host.loss_stats[i].box_errors;
+        *last += t->micro_batch.host.loss_stats[i].loss + t->micro_batch.host.loss_stats[i].box_loss;
     *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__SPIKE_RATIO * *usual), .1f) : *last;
 }
 
-#define DN__EMA_WINDOWS 12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far */
+#define DN__EMA_HORIZON_DIVISOR 12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far  \
+                                      */
 
 /* Fills in those of the host's step parameters that hold for all of the next iteration, and returns them. With the key
  * ema_alpha, the weights' EMA follows AlexeyAB's schedule. With ema_decay, it is updated in every step, and its decay
@@ -36109,7 +36294,7 @@ static void dn__track_delta_energy(dn_trainer *t)
 static dn__step_params *dn__next_step_params(dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
-    dn__step_params *params = (dn__step_params *)t->feed.host.params;
+    dn__step_params *params = (dn__step_params *)t->micro_batch.host.step_params;
     params->iteration = p->iteration + 1;
     params->spike_factor = dn__spike_factor(t);
     /* DropBlock reaches its full strength after 85% of the run. */
@@ -36119,10 +36304,11 @@ static dn__step_params *dn__next_step_params(dn_trainer *t)
         params->bias_corrections[i] = (float)(1 / (1 - pow(t->train.betas[i], t->optimizer.updates + 1.)));
     params->ema = t->train.ema ? dn__ema_action_at(&t->schedule, params->iteration, p->averaging) : DN__EMA_NONE;
     params->ema_decay = t->optimizer.ema_decay;
-    if (t->optimizer.evaluates_ema) {
+    if (t->optimizer.saves_ema_weights) {
         params->ema = DN__EMA_UPDATE;
         params->ema_decay =
-            dn__minf(params->ema_decay, 1 - DN__EMA_WINDOWS / dn__maxf((float)t->optimizer.updates, DN__EMA_WINDOWS));
+            dn__minf(params->ema_decay,
+                     1 - DN__EMA_HORIZON_DIVISOR / dn__maxf((float)t->optimizer.updates, DN__EMA_HORIZON_DIVISOR));
     }
     return params;
 }
@@ -36139,10 +36325,10 @@ static void dn__report_losses(dn_trainer *t)
             config->box_loss != DN__MSE && !strcmp(t->training.net->graph.layers[t->losses[i].layer].type, "yolo");
         float errors = 0, box_errors = 0, iou = 0, positives = 0;
         for (int k = 0; k < p->subdivisions * p->time_steps; k++) { /* [micro-batch][time step] */
-            const dn__loss_stats *stats = &t->feed.host.loss_stats[k * p->loss_count + i];
-            errors += uses_iou_loss ? config->object_scale * stats->errors : stats->errors;
+            const dn__loss_stats *stats = &t->micro_batch.host.loss_stats[k * p->loss_count + i];
+            errors += uses_iou_loss ? config->object_scale * stats->loss : stats->loss;
             box_errors +=
-                uses_iou_loss ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_errors;
+                uses_iou_loss ? config->box_scale * stats->iou_loss / dn__maxf(stats->positives, 1) : stats->box_loss;
             iou += stats->iou;
             positives += stats->positives;
         }
@@ -36158,32 +36344,32 @@ static void dn__report_losses(dn_trainer *t)
 /* Fails with DN_ERROR_DIVERGED, and advice. `what` is the subject and verb of the message. */
 static dn_status dn__diverged(const dn_trainer *t, const char *what, int iteration, dn_error *error)
 {
-    int is_unlimited = 0;
+    int lacks_max_delta = 0;
     if (t->augment.is_detector && t->training.net)
         for (int i = 0; i < t->progress.loss_count; i++)
-            is_unlimited |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
+            lacks_max_delta |= t->training.net->graph.loss_configs[i].max_delta == FLT_MAX;
     return dn__fail(
         error, DN_ERROR_DIVERGED,
         "%s: %s NaN or infinity at iteration %d; try a lower learning_rate, a longer burn_in or a larger batch%s",
-        t->inference_net->model->description.name, what, iteration,
-        is_unlimited ? ", and max_delta=5 in each [yolo]" : "");
+        t->inference_net->model->parsed_model.name, what, iteration,
+        lacks_max_delta ? ", and max_delta=5 in each [yolo]" : "");
 }
 
 /* Gives the next iteration's input size and frozen layers, and returns whether the training network was planned for
  * others. */
-static int dn__phase_changes(const dn_trainer *t, dn__phase *next)
+static int dn__plan_spec_changes(const dn_trainer *t, dn__plan_spec *next)
 {
-    *next = dn__phase_at(&t->schedule, t->progress.iteration + 1, t->progress.seed);
-    return memcmp(next, &t->training.phase, sizeof *next) != 0;
+    *next = dn__plan_spec_at(&t->schedule, t->progress.iteration + 1, t->progress.seed);
+    return memcmp(next, &t->training.spec, sizeof *next) != 0;
 }
 
 /* Plans the training network again, if the next iteration has another input size or other frozen layers. */
-static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
+static dn_status dn__replan_if_needed(dn_trainer *t, dn_error *error)
 {
-    dn__phase next;
-    if (!dn__phase_changes(t, &next))
+    dn__plan_spec next;
+    if (!dn__plan_spec_changes(t, &next))
         return DN_OK;
-    DN__TRY(dn__enter_phase(t, next, error));
+    DN__TRY(dn__replace_training_net(t, next, error));
     return dn__prepare_training_net(t, error);
 }
 
@@ -36193,14 +36379,14 @@ static dn_status dn__enter_next_phase(dn_trainer *t, dn_error *error)
 static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
-    DN__TRY(dn__enter_next_phase(t, error));
+    DN__TRY(dn__replan_if_needed(t, error));
     const dn_backend *backend = t->training.net->backend;
     dn__step_params *params = dn__next_step_params(t);
     dn_status status = DN_OK;
     for (params->micro_batch = 0; params->micro_batch < dn__micro_batches_per_rank(t) && !status; params->micro_batch++)
         status = dn__run_micro_batch(t, params, batch, error);
     DN__TRY(t->ranks.sum ? dn__finish_data_parallel_step(t, status, error) : status);
-    if (!t->fixed) {
+    if (!t->has_fixed_weights) {
         DN__TRY(backend->training->update(&t->training.net->plan, error));
         DN__TRY(dn__repack_weights(t, error));
     }
@@ -36210,7 +36396,7 @@ static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, 
     if (!t->ranks.sum)
         DN__TRY(dn__gather_loss_stats(t, error));
     dn__report_losses(t);
-    dn__track_delta_energy(t);
+    dn__track_delta_norm(t);
     if (!dn__is_finite(p->loss))
         return dn__diverged(t, "the loss became", params->iteration, error);
     t->optimizer.updates++;
@@ -36219,11 +36405,11 @@ static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, 
     p->stopped_early = 0;
     p->seen += (uint64_t)p->batch;
     p->rate = params->learning_rate;
-    p->averaging |= params->ema != DN__EMA_NONE && !t->optimizer.evaluates_ema;
+    p->averaging |= params->ema != DN__EMA_NONE && !t->optimizer.saves_ema_weights;
     p->width = t->augment.width;
     p->height = t->augment.height;
     p->cached_bytes = t->loader.cached_bytes;
-    p->unreadable = t->loader.unreadable;
+    p->unreadable = t->loader.unreadable_count;
     return DN_OK;
 }
 
@@ -36245,7 +36431,7 @@ static dn_status dn__trainer_step(dn_trainer *t, const dn__fed_batch *batch, dn_
     double start = dn__seconds();
     dn_error failure;
     DN__TRY(dn__check_trainer(t, /* there is no other argument to check for NULL */ t, error));
-    if (!batch == !t->loader.dataset || (batch && batch->input_deltas && !t->fixed))
+    if (!batch == !t->loader.dataset || (batch && batch->input_deltas && !t->has_fixed_weights))
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "a trainer with a dataset takes dn_trainer_step, and one without, dn_trainer_feed; only a "
                         "`fixed` one gives input deltas");
@@ -36312,10 +36498,10 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (image)
         memset(image, 0, sizeof *image);
     DN__TRY(dn__check_trainer(trainer, image, error));
-    if (index < 0 || index >= trainer->feed.images || !trainer->feed.host.augmentations->placement_count ||
-        trainer->failure.status)
+    if (index < 0 || index >= trainer->micro_batch.images ||
+        !trainer->micro_batch.host.augmentations->placement_count || trainer->failure.status)
         return dn__fail(error, DN_ERROR_ARGUMENT, "after a step, there are images 0 to %d to preview",
-                        trainer->feed.images - 1);
+                        trainer->micro_batch.images - 1);
     const dn__tensor *input = &trainer->training.net->plan.input;
     const dn_shape shape = {input->w, input->h, input->c};
     size_t bytes = input->image_stride * sizeof(float);
@@ -36325,9 +36511,9 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
     if (!status)
         status = dn_image_from_planes(image, shape, planes, trainer->options.hooks, error);
     dn__release(planes);
-    const dn_sample shown = {trainer->feed.paths[index],
+    const dn_sample shown = {trainer->micro_batch.paths[index],
                              trainer->loader.examples[index].labels,
-                             trainer->feed.host.augmentations[index].label_count,
+                             trainer->micro_batch.host.augmentations[index].label_count,
                              /* areas */ NULL,
                              /* difficult */ NULL,
                              /* crowds */ NULL,
@@ -36352,7 +36538,7 @@ enum {
     DN__STATE_HAS_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
     DN__STATE_HAS_OTHER_WEIGHTS = 1 << DN__OTHER_WEIGHTS_ARRAY,
     DN__STATE_HOLDS_PARAMETERS = 1 << DN__OPTIMIZER_ARRAYS, /* the other weights are the parameters, not their EMA */
-    DN__STATE_HAS_SCALES = 2 << DN__OPTIMIZER_ARRAYS        /* the plan's dynamic_scales follow the checksum */
+    DN__STATE_HAS_FP16_SCALES = 2 << DN__OPTIMIZER_ARRAYS   /* the plan's dynamic_scales follow the checksum */
 };
 
 /* The start of a .state file, byte for byte. */
@@ -36365,10 +36551,10 @@ typedef struct dn__state_header {
     uint64_t run_id;
     double best_score;
     float average_loss;
-    float delta_energy[2];  /* the loss gradient's squared norm: the last, and its moving average */
-    int32_t updates;        /* that the optimiser has made */
-    int32_t batch;          /* images in an iteration */
-    int32_t best_iteration; /* of the best score; 0 if it is not known */
+    float delta_squared_norm[2]; /* the loss gradient's squared norm: the last, and its moving average */
+    int32_t updates;             /* that the optimiser has made */
+    int32_t batch;               /* images in an iteration */
+    int32_t best_iteration;      /* of the best score; 0 if it is not known */
 } dn__state_header;
 
 static const char dn__state_magic[] = "dnstate\n";
@@ -36377,8 +36563,8 @@ static const char dn__state_magic[] = "dnstate\n";
  * has none, as a new plan starts with scales of 1. */
 static int dn__has_rescaled_tensors(const dn_trainer *t)
 {
-    dn__phase next;
-    if (!t->training.net || !t->training.net->plan.dynamic_scales || dn__phase_changes(t, &next))
+    dn__plan_spec next;
+    if (!t->training.net || !t->training.net->plan.dynamic_scales || dn__plan_spec_changes(t, &next))
         return 0;
     for (int i = 0; i < t->training.net->plan.storage_count; i++)
         if (t->training.net->plan.dynamic_scales[i] != 1)
@@ -36400,8 +36586,8 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
     state.run_id = t->run.id;
     state.best_score = p->best_score;
     state.average_loss = p->average_loss;
-    state.delta_energy[0] = t->optimizer.delta_energy[0];
-    state.delta_energy[1] = t->optimizer.delta_energy[1];
+    state.delta_squared_norm[0] = t->optimizer.delta_squared_norm[0];
+    state.delta_squared_norm[1] = t->optimizer.delta_squared_norm[1];
     state.updates = t->optimizer.updates;
     state.batch = p->batch;
     state.best_iteration = p->best_iteration;
@@ -36409,13 +36595,13 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
     state.arrays = DN__STATE_HAS_MOMENTUM;
     if (t->train.adam[0])
         state.arrays |= DN__STATE_HAS_MOMENTS;
-    if (p->averaging || t->optimizer.evaluates_ema)
+    if (p->averaging || t->optimizer.saves_ema_weights)
         state.arrays |= DN__STATE_HAS_OTHER_WEIGHTS;
-    if (t->optimizer.evaluates_ema)
+    if (t->optimizer.saves_ema_weights)
         state.arrays |= DN__STATE_HOLDS_PARAMETERS;
     if (dn__has_rescaled_tensors(t))
-        state.arrays |= DN__STATE_HAS_SCALES;
-    if (state.arrays & (DN__STATE_HOLDS_PARAMETERS | DN__STATE_HAS_SCALES))
+        state.arrays |= DN__STATE_HAS_FP16_SCALES;
+    if (state.arrays & (DN__STATE_HOLDS_PARAMETERS | DN__STATE_HAS_FP16_SCALES))
         state.version = 2;
     return state;
 }
@@ -36460,7 +36646,7 @@ static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *er
     dn__write(writer, &state, sizeof state);
     DN__TRY(dn__transfer_optimizer_arrays(t, state.arrays, writer, NULL, &sum, error));
     dn__write(writer, &sum, sizeof sum);
-    if (state.arrays & DN__STATE_HAS_SCALES) {
+    if (state.arrays & DN__STATE_HAS_FP16_SCALES) {
         const dn__plan *plan = &t->training.net->plan;
         sum = dn__checksum(sum, plan->dynamic_scales, (size_t)plan->storage_count);
         dn__write(writer, plan->dynamic_scales, plan->storage_count * sizeof(float));
@@ -36560,7 +36746,7 @@ static dn_status dn__save_ema(dn_trainer *t, const char *path, dn_error *error)
     for (int i = 0; !status && i < average.count; i++) {
         const dn_parameter *current = &t->parameters.host.items[i];
         const float *array =
-            current->role == DN_MEANS || current->role == DN_VARIANCES ? t->train.values : t->train.ema;
+            current->role == DN_MEANS || current->role == DN_VARIANCES ? t->train.parameters : t->train.ema;
         ((dn_parameter *)average.memory)[i].transposed = current->transposed;
         status = dn__download(t, average.items[i].values, array + (current->values - dn__host_values(t)),
                               (size_t)current->rows * current->columns * sizeof(float), error);
@@ -36582,7 +36768,7 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s: only rank 0 has the momentum, and so can save a checkpoint",
                         path);
     DN__TRY(dn__fetch_weights(trainer, error));
-    if (what == DN_SAVE_WEIGHTS || (what == DN_SAVE_AVERAGE && trainer->optimizer.evaluates_ema))
+    if (what == DN_SAVE_WEIGHTS || (what == DN_SAVE_AVERAGE && trainer->optimizer.saves_ema_weights))
         return dn_weights_save(&trainer->parameters.host, path, /* all layers */ 0, error);
     return what == DN_SAVE_AVERAGE ? dn__save_ema(trainer, path, error) : dn__save_checkpoint(trainer, path, error);
 }
@@ -36676,7 +36862,7 @@ DARKNET_API void dn_trainer_set_best_score(dn_trainer *trainer, double score)
  * soon find their scales again. They belong to the next iteration's plan, so it first makes that. */
 static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t offset, uint64_t sum, dn_error *error)
 {
-    DN__TRY(dn__enter_next_phase(t, error));
+    DN__TRY(dn__replan_if_needed(t, error));
     dn__plan *plan = &t->training.net->plan;
     const size_t count = (size_t)plan->storage_count, bytes = count * sizeof(float);
     uint64_t stored_sum;
@@ -36708,9 +36894,9 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
             reader->name, (unsigned)state->version);
     for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
-    const int has_scales = (state->arrays & DN__STATE_HAS_SCALES) != 0;
-    /* These come and go within a run: the scales with the phases, and the EMA of ema_alpha from half way. */
-    const uint32_t optional = DN__STATE_HAS_SCALES | DN__STATE_HAS_OTHER_WEIGHTS;
+    const int has_scales = (state->arrays & DN__STATE_HAS_FP16_SCALES) != 0;
+    /* These come and go within a run: the fp16 scales with the plans, and the EMA of ema_alpha from half way. */
+    const uint32_t optional = DN__STATE_HAS_FP16_SCALES | DN__STATE_HAS_OTHER_WEIGHTS;
     if (state->floats != current.floats || state->checksum != current.checksum ||
         (state->arrays | optional) != (current.arrays | optional) || state->updates < 0 || state->updates == INT_MAX ||
         (has_scales ? reader->size < bytes + sizeof sum : reader->size != bytes + sizeof sum))
@@ -36726,15 +36912,16 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     *restored = t->run.has_resumed = 1;
     t->run.id = state->run_id;
     t->optimizer.updates = state->updates;
-    memcpy(t->optimizer.delta_energy, state->delta_energy, sizeof t->optimizer.delta_energy);
+    memcpy(t->optimizer.delta_squared_norm, state->delta_squared_norm, sizeof t->optimizer.delta_squared_norm);
     t->progress.seed = current.seed ? current.seed : state->seed;
     t->progress.best_score = state->best_score;
     t->progress.average_loss = state->average_loss;
     t->progress.best_iteration = state->best_iteration;
-    t->progress.averaging = state->arrays & DN__STATE_HAS_OTHER_WEIGHTS && t->train.ema && !t->optimizer.evaluates_ema;
+    t->progress.averaging =
+        state->arrays & DN__STATE_HAS_OTHER_WEIGHTS && t->train.ema && !t->optimizer.saves_ema_weights;
     if (has_scales)
         DN__TRY(dn__restore_scales(t, reader, bytes + sizeof sum, sum, error));
-    return t->optimizer.evaluates_ema ? dn__repack_weights(t, error) : DN_OK;
+    return t->optimizer.saves_ema_weights ? dn__repack_weights(t, error) : DN_OK;
 }
 
 /* Restores the optimiser from the state beside the weights, or else from the `pending` one, WEIGHTS.state.draft, that a
@@ -36777,7 +36964,7 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
     t->ranks = *ranks;
     t->loader.dataset = dataset;
     t->loss_after_layers = options->layers;
-    t->fixed = options->fixed;
+    t->has_fixed_weights = options->fixed;
     t->teacher.net = options->teacher;
     if (options->network)
         t->options = *options->network;
@@ -36799,13 +36986,13 @@ static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, 
         report->subdivisions = t->progress.subdivisions;
         report->device_id = t->options.backend ? t->inference_net->plan.device_id : 0;
     }
-    return dn__agree(ranks, report, "cfg|images or labels|seed, iteration or .state file|weights", error);
+    return dn__agree_across_ranks(ranks, report, "cfg|images or labels|seed, iteration or .state file|weights", error);
 }
 
 /* Loads a trainer on every rank, or fails on all. The ranks compare their outcomes when each has planned, when each
  * knows its part of a shared GPU, and when each is ready. `opened` says how opening the files went. */
-static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__files *files, const dn_dataset *dataset,
-                                  const dn_train_options *options, dn_error *error)
+static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__model_files *files,
+                                  const dn_dataset *dataset, const dn_train_options *options, dn_error *error)
 {
     static const dn_train_options defaults = {NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL};
     dn_trainer *t = NULL;
@@ -36849,7 +37036,7 @@ DARKNET_API dn_status dn_trainer_load(dn_trainer **trainer, const char *cfg, con
     if (!trainer)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_trainer_load needs a place for the trainer");
     *trainer = NULL;
-    dn__files files;
+    dn__model_files files;
     dn_error opened = {DN_OK, ""};
     dn__files_open(&files, cfg, weights, &opened);
     return dn__files_close(&files, dn__trainer_load(trainer, &opened, &files, dataset, options, error));
@@ -36864,7 +37051,7 @@ DARKNET_API dn_status dn_trainer_load_memory(dn_trainer **trainer, const char *c
         *trainer = NULL;
     if (!trainer || !cfg)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_trainer_load_memory needs a cfg and a place for the trainer");
-    dn__files files;
+    dn__model_files files;
     dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
     return dn__trainer_load(trainer, &opened, &files, dataset, options, error);
 }
@@ -37660,11 +37847,11 @@ static int dn__legacy_box(const network *net, dn_net *source, int index, const d
 {
     dn_shape input = net->info.input;
     image inner = dn__legacy_letterbox_size(request->w, request->h, input.width, input.height);
-    float across = request->letter ? (float)input.width / (float)inner.w : 1;
-    float down = request->letter ? (float)input.height / (float)inner.h : 1;
+    float x_scale = request->letter ? (float)input.width / (float)inner.w : 1;
+    float y_scale = request->letter ? (float)input.height / (float)inner.h : 1;
     float w = request->relative ? 1 : (float)request->w, h = request->relative ? 1 : (float)request->h;
-    const box bbox = {((best->box.x - .5f) * across + .5f) * w, ((best->box.y - .5f) * down + .5f) * h,
-                      best->box.width * across * w, best->box.height * down * h};
+    const box bbox = {((best->box.x - .5f) * x_scale + .5f) * w, ((best->box.y - .5f) * y_scale + .5f) * h,
+                      best->box.width * x_scale * w, best->box.height * y_scale * h};
     det->bbox = bbox;
     det->classes = net->info.classes;
     det->objectness = best->objectness;
@@ -37866,12 +38053,13 @@ DARKNET_API char *detection_to_json(detection *dets, int count, int classes, cha
  * the enclosing box. With a beta of 0, the plain IoU. */
 static float dn__legacy_overlap(box a, box b, float beta)
 {
-    float across = fminf(a.x + a.w / 2, b.x + b.w / 2) - fmaxf(a.x - a.w / 2, b.x - b.w / 2);
-    float down = fminf(a.y + a.h / 2, b.y + b.h / 2) - fmaxf(a.y - a.h / 2, b.y - b.h / 2);
-    if (across <= 0 || down <= 0)
+    float overlap_w = fminf(a.x + a.w / 2, b.x + b.w / 2) - fmaxf(a.x - a.w / 2, b.x - b.w / 2);
+    float overlap_h = fminf(a.y + a.h / 2, b.y + b.h / 2) - fmaxf(a.y - a.h / 2, b.y - b.h / 2);
+    if (overlap_w <= 0 || overlap_h <= 0)
         return 0;
-    float remoteness = hypotf(a.x - b.x, a.y - b.y) / hypotf(a.w + b.w - across, a.h + b.h - down);
-    return across * down / (a.w * a.h + b.w * b.h - across * down) - (beta ? powf(remoteness, 2 * beta) : 0);
+    float distance_ratio = hypotf(a.x - b.x, a.y - b.y) / hypotf(a.w + b.w - overlap_w, a.h + b.h - overlap_h);
+    return overlap_w * overlap_h / (a.w * a.h + b.w * b.h - overlap_w * overlap_h) -
+           (beta ? powf(distance_ratio, 2 * beta) : 0);
 }
 
 /* The score that NMS goes by: that of the class `sort_class`, or for -1 the objectness. */
@@ -37904,15 +38092,15 @@ static int dn__legacy_by_score(const void *first, const void *second)
  * `thresh`. For a class of -1 it goes by objectness, and zeroes all of a box's scores. */
 static void dn__legacy_suppress(detection *dets, int count, int class_id, float thresh, float beta)
 {
-    int scoring = 0;
+    int nonzero_count = 0;
     for (int i = 0; dets && i < count; i++) {
         dets[i].sort_class = class_id;
-        scoring += (class_id < dets[i].classes) && *dn__legacy_score(&dets[i]) > 0;
+        nonzero_count += (class_id < dets[i].classes) && *dn__legacy_score(&dets[i]) > 0;
     }
-    if (scoring > 1)
+    if (nonzero_count > 1)
         qsort(dets, (size_t)count, sizeof *dets, dn__legacy_by_score);
-    for (int i = 0; i < scoring; i++)
-        for (int j = i + 1; (j < scoring) && *dn__legacy_score(&dets[i]) > 0; j++) {
+    for (int i = 0; i < nonzero_count; i++)
+        for (int j = i + 1; (j < nonzero_count) && *dn__legacy_score(&dets[i]) > 0; j++) {
             if (dn__legacy_overlap(dets[i].bbox, dets[j].bbox, beta) <= thresh)
                 continue;
             *dn__legacy_score(&dets[j]) = 0;
@@ -38005,7 +38193,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 
 /* A dn__vec has 2^DN__SHIFT floats, and the GEMM's register tile is DN__ROWS rows by two vectors.
  *   dn__if_above(a, b, yes, no)  a > b ? yes : no, in each lane
- *   dn__nearest(a)               a rounded to a whole number
+ *   dn__round_nearest(a)               a rounded to a whole number
  *   dn__evens(a, b), dn__odds    the even or the odd lanes of a, and then those of b
  *   dn__load_bytes(at)           an unsigned byte for each lane, as floats */
 #if DN__KERNELS == DN__FOR_AVX512
@@ -38029,7 +38217,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__vmax(a, b) _mm512_maskz_max_ps(0xffff, a, b)
 #define dn__vmin(a, b) _mm512_maskz_min_ps(0xffff, a, b)
 #define dn__if_above(a, b, yes, no) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes)
-#define dn__nearest(a) _mm512_maskz_roundscale_ps((__mmask16)-1, a, 8)
+#define dn__round_nearest(a) _mm512_maskz_roundscale_ps((__mmask16)-1, a, 8)
 #define dn__ldexp(a, n) _mm512_maskz_scalef_ps(0xffff, a, n)
 #define dn__evens(a, b)                                                                                                \
     _mm512_permutex2var_ps(a, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), b)
@@ -38058,7 +38246,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__vmax _mm256_max_ps
 #define dn__vmin _mm256_min_ps
 #define dn__if_above(a, b, yes, no) _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ))
-#define dn__nearest(a) _mm256_round_ps(a, 8)
+#define dn__round_nearest(a) _mm256_round_ps(a, 8)
 #define dn__ldexp(a, n)                                                                                                \
     _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_cvtps_epi32(n), 23)))
 #define dn__evens(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8))
@@ -38088,7 +38276,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
 #define dn__div vdivq_f32
 #define dn__fma(a, b, c) vfmaq_f32(c, a, b)
-#define dn__nearest vrndnq_f32
+#define dn__round_nearest vrndnq_f32
 #define dn__evens vuzp1q_f32
 #define dn__odds vuzp2q_f32
 #else
@@ -38100,7 +38288,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__ROWS 4 /* 4 x 2 sums, 2 weights and 4 inputs take 14 of the 16 registers */
 #define dn__div dn__neon_quotient
 #define dn__fma(a, b, c) vmlaq_f32(c, a, b)
-#define dn__nearest(a) vcvtq_f32_s32(vsubq_s32(vcvtq_s32_f32(vaddq_f32(a, vdupq_n_f32(128.5f))), vdupq_n_s32(128)))
+#define dn__round_nearest(a)                                                                                           \
+    vcvtq_f32_s32(vsubq_s32(vcvtq_s32_f32(vaddq_f32(a, vdupq_n_f32(128.5f))), vdupq_n_s32(128)))
 #define dn__evens(a, b) vuzpq_f32(a, b).val[0]
 #define dn__odds(a, b) vuzpq_f32(a, b).val[1]
 
@@ -38132,7 +38321,8 @@ DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return 
 #define dn__vmax(a, b) dn__where((a) > (b), a, b)
 #define dn__vmin(a, b) dn__where((a) < (b), a, b)
 #define dn__if_above(a, b, yes, no) dn__where((a) > (b), yes, no)
-#define dn__nearest(a) __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
+#define dn__round_nearest(a)                                                                                           \
+    __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
 #define dn__ldexp(a, n) (dn__portable)((dn__bits)(a) + ((dn__bits) __builtin_convertvector(n, dn__ints) << 23))
 #define dn__evens(a, b) dn__four((a)[0], (a)[2], (b)[0], (b)[2])
 #define dn__odds(a, b) dn__four((a)[1], (a)[3], (b)[1], (b)[3])
@@ -38167,7 +38357,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__vmax dn__maxf
 #define dn__vmin dn__minf
 #define dn__if_above(a, b, yes, no) ((a) > (b) ? (yes) : (no))
-#define dn__nearest(a) floorf((a) + .5f)
+#define dn__round_nearest(a) floorf((a) + .5f)
 #define dn__ldexp(a, n) ldexpf(a, (int)(n))
 #define dn__evens(a, b) ((void)(b), (a))
 #define dn__odds(a, b) ((void)(a), (b))
@@ -38197,8 +38387,8 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__repeat_vectors DN__ISA(dn__repeat_vectors)
 #define dn__lerp_bytes DN__ISA(dn__lerp_bytes)
 #define dn__normal_cdf DN__ISA(dn__normal_cdf)
-#define dn__map_with DN__ISA(dn__map_with)
-#define dn__map_vectors DN__ISA(dn__map_vectors)
+#define dn__apply_function_loop DN__ISA(dn__apply_function_loop)
+#define dn__apply_function_vectors DN__ISA(dn__apply_function_vectors)
 #define dn__softmax_vectors DN__ISA(dn__softmax_vectors)
 #define dn__maximum_vector DN__ISA(dn__maximum_vector)
 #define dn__transpose_vectors DN__ISA(dn__transpose_vectors)
@@ -38272,7 +38462,7 @@ DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__vmax(dn__mul
 DN__INLINE dn__vec dn__exp(dn__vec x, float most)
 {
     x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(most));
-    dn__vec n = dn__nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
+    dn__vec n = dn__round_nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
     dn__vec sum = dn__fma(r, dn__splat(1 / 120.f), dn__splat(1 / 24.f));
     sum = dn__fma(r, dn__fma(r, sum, dn__splat(1 / 6.f)), dn__splat(.5f));
     sum = dn__fma(r, dn__fma(r, sum, dn__splat(1)), dn__splat(1));
@@ -38386,7 +38576,7 @@ DN__KERNEL void dn__lerp_bytes(float *out, const unsigned char *low, const unsig
 }
 
 /* a = function(a, b), for arithmetic, min, max and by default PReLU. `function` must be a constant after inlining. */
-DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__function function)
+DN__INLINE void dn__apply_function_loop(float *a, const float *b, size_t floats, dn__function function)
 {
     for (size_t i = 0; i < floats; i += DN__LANES) {
         dn__vec x = dn__load(a + i), y = dn__load(b + i);
@@ -38405,30 +38595,30 @@ DN__INLINE void dn__map_with(float *a, const float *b, size_t floats, dn__functi
 
 /* a = function(a, b, c), elementwise. Functions without a vector form go a float at a time. Only fake quantisation
  * reads `scale`: a = clamp(round(a / scale), b, c) * scale. */
-DN__KERNEL void dn__map_vectors(float *a, const float *b, const float *c, size_t vectors, dn__function function,
-                                float scale)
+DN__KERNEL void dn__apply_function_vectors(float *a, const float *b, const float *c, size_t vectors,
+                                           dn__function function, float scale)
 {
     size_t floats = vectors * DN__LANES;
     switch (function) {
     case DN__FN_IDENTITY: return;
-    case DN__FN_ADD: dn__map_with(a, b, floats, DN__FN_ADD); return;
-    case DN__FN_SUBTRACT: dn__map_with(a, b, floats, DN__FN_SUBTRACT); return;
-    case DN__FN_MULTIPLY: dn__map_with(a, b, floats, DN__FN_MULTIPLY); return;
-    case DN__FN_DIVIDE: dn__map_with(a, b, floats, DN__FN_DIVIDE); return;
-    case DN__FN_MIN: dn__map_with(a, b, floats, DN__FN_MIN); return;
-    case DN__FN_MAX: dn__map_with(a, b, floats, DN__FN_MAX); return;
-    case DN__FN_PRELU: dn__map_with(a, b, floats, DN__FN_PRELU); return;
+    case DN__FN_ADD: dn__apply_function_loop(a, b, floats, DN__FN_ADD); return;
+    case DN__FN_SUBTRACT: dn__apply_function_loop(a, b, floats, DN__FN_SUBTRACT); return;
+    case DN__FN_MULTIPLY: dn__apply_function_loop(a, b, floats, DN__FN_MULTIPLY); return;
+    case DN__FN_DIVIDE: dn__apply_function_loop(a, b, floats, DN__FN_DIVIDE); return;
+    case DN__FN_MIN: dn__apply_function_loop(a, b, floats, DN__FN_MIN); return;
+    case DN__FN_MAX: dn__apply_function_loop(a, b, floats, DN__FN_MAX); return;
+    case DN__FN_PRELU: dn__apply_function_loop(a, b, floats, DN__FN_PRELU); return;
     default: break;
     }
-    if (function == DN__FN_FAKE_QUANTIZE && DN__LANES >= 8) { /* some narrower dn__nearest round ties up */
+    if (function == DN__FN_FAKE_QUANTIZE && DN__LANES >= 8) { /* some narrower dn__round_nearest round ties up */
         for (size_t i = 0; i < floats; i += DN__LANES) {
-            dn__vec steps = dn__nearest(dn__div(dn__load(a + i), dn__splat(scale)));
+            dn__vec steps = dn__round_nearest(dn__div(dn__load(a + i), dn__splat(scale)));
             dn__store(a + i, dn__mul(dn__vmin(dn__vmax(steps, dn__load(b + i)), dn__load(c + i)), dn__splat(scale)));
         }
         return;
     }
     for (size_t i = 0; i < floats; i++)
-        a[i] = dn__apply(function, a[i], b[i], c[i], scale);
+        a[i] = dn__apply_function(function, a[i], b[i], c[i], scale);
 }
 
 /* The greatest of some vectors, lane by lane. */
@@ -38528,7 +38718,7 @@ DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows,
 
         const char *next_weights = p->next_weights;
         for (int block = p->blocks; block; block--, in += in_stride) {
-            dn__prefetch_far(next_weights);
+            dn__prefetch_l2(next_weights);
             next_weights += p->next_weights_stride;
             for (int k = 0; k < DN__LANES; k += unroll) {
                 DN__UNROLLED(line, (rows * unroll + 15) / 16,
@@ -38600,10 +38790,11 @@ DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, i
     float *out = s->out;
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
         int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
-        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0;
-        const float *in = s->in + (size_t)(inside ? row - s->in_top : 0) * w * DN__LANES;
+        int count = dn__min(pixels, s->out_w - x), valid_width = row >= 0 && row < s->h ? w : 0;
+        const float *in = s->in + (size_t)(valid_width ? row - s->in_top : 0) * w * DN__LANES;
         for (pixels -= count; count--; column += stride, out += DN__LANES)
-            dn__store(out, dn__load((unsigned)column < (unsigned)inside ? in + (size_t)column * DN__LANES : dn__zeros));
+            dn__store(out,
+                      dn__load((unsigned)column < (unsigned)valid_width ? in + (size_t)column * DN__LANES : dn__zeros));
     }
 }
 
@@ -38707,9 +38898,9 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
 DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
-    int usual = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
-    int width = stride == 1 && dn__ceil_div(s->out_w, 8) < dn__ceil_div(s->out_w, 7) ? 8 : 7;
-    switch (usual ? size * 100 + stride * 10 + width : 0) {
+    int can_unroll = s->out_w >= 7 && stride <= 2 && s->x.dilation * s->y.dilation == 1 && s->x.pad <= size / 2;
+    int tile_width = stride == 1 && dn__ceil_div(s->out_w, 8) < dn__ceil_div(s->out_w, 7) ? 8 : 7;
+    switch (can_unroll ? size * 100 + stride * 10 + tile_width : 0) {
     case 317: dn__depthwise_tiles(s, weights, biases, slope, 3, 1, 7); return;
     case 318: dn__depthwise_tiles(s, weights, biases, slope, 3, 1, 8); return;
     case 327: dn__depthwise_tiles(s, weights, biases, slope, 3, 2, 7); return;
@@ -38794,17 +38985,17 @@ DN__INLINE void dn__winograd_input_1d(int m, int stride, const dn__vec *d, float
 {
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
-    dn__store(out, dn__winograd_input_row(d, 2 * stride, basis->all, pairs));
+    dn__store(out, dn__winograd_input_row(d, 2 * stride, basis->all_points_product, pairs));
     DN__UNROLLED(i, pairs, {
-        dn__vec even = dn__winograd_input_row(d + 2 * stride, 2 * stride, basis->others[i], pairs - 1);
-        dn__vec odd = dn__winograd_input_row(d + stride, 2 * stride, basis->others[i], pairs - 1);
+        dn__vec even = dn__winograd_input_row(d + 2 * stride, 2 * stride, basis->other_points_product[i], pairs - 1);
+        dn__vec odd = dn__winograd_input_row(d + stride, 2 * stride, basis->other_points_product[i], pairs - 1);
         dn__store(out += step, i ? dn__fma(dn__splat(dn__winograd_points[i]), odd, even) : dn__add(even, odd));
         dn__store(out += step, i ? dn__fma(dn__splat(-dn__winograd_points[i]), odd, even) : dn__sub(even, odd));
     });
     if (stride == 2) {
         DN__UNROLLED(k, m, dn__store(out += step, d[2 * k + 1]));
     } else if (m % 2 == 0) {
-        dn__store(out + step, dn__winograd_input_row(d + 1, 2, basis->all, pairs));
+        dn__store(out + step, dn__winograd_input_row(d + 1, 2, basis->all_points_product, pairs));
     }
 }
 
@@ -38828,7 +39019,7 @@ DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_
 {
     const int pairs = (m + 1) / 2;
     const dn__winograd_basis *basis = &dn__winograd_bases[pairs - 1];
-    outputs[0] = dn__mul(dn__splat(1 / basis->all[0]), dn__load(in));
+    outputs[0] = dn__mul(dn__splat(1 / basis->all_points_product[0]), dn__load(in));
     DN__UNROLLED(i, pairs, {
         dn__winograd_add_pair(m, i, basis->scale[i], dn__load(in + step), dn__load(in + 2 * step), outputs);
         in += 2 * step;
@@ -38845,25 +39036,26 @@ DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_
 DN__INLINE void dn__winograd_in_sized(const dn__tile_row *tiles, float *columns, int m, int stride)
 {
     const dn__tile_row t = *tiles;
-    const int n = DN__TILE_SPAN(m, stride), whole = t.top >= 0 && t.top + n <= t.h;
+    const int n = DN__TILE_SPAN(m, stride), rows_inside = t.top >= 0 && t.top + n <= t.h;
     const ptrdiff_t row_stride = (ptrdiff_t)t.w * DN__LANES;
     dn__vec d[DN__MAX_SPAN];
     for (int j = 0; j < DN__TILE_SPAN(t.count * m, stride); j++) {
-        int x = t.left + j, inside = x >= 0 && x < t.w ? t.h : 0;
+        int x = t.left + j, valid_height = x >= 0 && x < t.w ? t.h : 0;
         ptrdiff_t at = t.top * row_stride + (ptrdiff_t)x * DN__LANES;
-        if (whole && inside) {
+        if (rows_inside && valid_height) {
             DN__UNROLLED(i, n, d[i] = dn__load(t.plane + at + i * row_stride));
         } else {
             DN__UNROLLED(i, n,
-                         d[i] = dn__load((unsigned)(t.top + i) < (unsigned)inside ? t.plane + (at + i * row_stride)
-                                                                                  : dn__zeros));
+                         d[i] =
+                             dn__load((unsigned)(t.top + i) < (unsigned)valid_height ? t.plane + (at + i * row_stride)
+                                                                                     : dn__zeros));
         }
         dn__winograd_input_1d(m, stride, d, columns + (size_t)j * n * DN__LANES, DN__LANES);
     }
     for (int i = 0; i < n; i++)
         for (size_t tile = 0; tile < (size_t)t.count; tile++) {
             DN__UNROLLED(j, n, d[j] = dn__load(columns + ((tile * m * stride + j) * n + i) * DN__LANES));
-            dn__winograd_input_1d(m, stride, d, t.positions + i * n * t.position_stride + tile * DN__LANES,
+            dn__winograd_input_1d(m, stride, d, t.transformed + i * n * t.position_stride + tile * DN__LANES,
                                   t.position_stride);
         }
 }
@@ -38875,14 +39067,14 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
                                            int m, int stride)
 {
     const size_t step = (size_t)vectors * DN__LANES;
-    const int pairs = (m + 1) / 2, finite = row > 0 && row <= 2 * pairs, alone = 3 - stride;
-    const float point = finite ? dn__winograd_points[(row - 1) / 2] : 0;
+    const int pairs = (m + 1) / 2, has_nonzero_point = row > 0 && row <= 2 * pairs, lone_tap = 3 - stride;
+    const float point = has_nonzero_point ? dn__winograd_points[(row - 1) / 2] : 0;
     const dn__vec p = dn__splat(row % 2 ? point : -point);
-    filters += row > 2 * pairs ? 3 * step * alone : 0;
+    filters += row > 2 * pairs ? 3 * step * lone_tap : 0;
     for (const float *end = filters + step; filters < end; filters += DN__LANES, out += DN__LANES) {
         dn__vec g[3];
         DN__UNROLLED(j, 3, g[j] = dn__load(filters + j * step));
-        if (finite) {
+        if (has_nonzero_point) {
             DN__UNROLLED(j, 3, {
                 dn__vec last = dn__load(filters + (6 + j) * step);
                 g[j] = dn__fma(p, stride == 2 ? last : dn__fma(p, last, dn__load(filters + (3 + j) * step)), g[j]);
@@ -38897,12 +39089,12 @@ DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int ve
             dn__store(out + (2 * i + 2) * out_stride, i ? dn__fma(dn__splat(-q), odd, even) : dn__sub(even, odd));
         });
         if (m % 2 == 0)
-            dn__store(out + (m + 1) * out_stride, g[alone]);
+            dn__store(out + (m + 1) * out_stride, g[lone_tap]);
     }
 }
 
 /* Winograd's output transform of a row of m x m tiles, for a constant m and stride: down the columns, then along the
- * rows, with the bias and the leaky ReLU. t.positions holds the n x n transformed values of each tile. */
+ * rows, with the bias and the leaky ReLU. t.transformed holds the n x n transformed values of each tile. */
 DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *biases, float slope, int m, int stride)
 {
     const dn__tile_row t = *tiles;
@@ -38910,7 +39102,7 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
     dn__vec half_done[DN__MAX_TILE][DN__MAX_SPAN], outputs[DN__MAX_TILE];
     for (int tile = 0, x = t.left; tile < t.count; tile++, x += m) {
         for (int j = 0; j < n; j++) {
-            dn__winograd_output_1d(m, stride, t.positions + j * t.position_stride + (size_t)tile * DN__LANES,
+            dn__winograd_output_1d(m, stride, t.transformed + j * t.position_stride + (size_t)tile * DN__LANES,
                                    n * t.position_stride, outputs);
             DN__UNROLLED(i, m, half_done[i][j] = outputs[i]);
         }
@@ -38965,17 +39157,28 @@ DN__KERNEL void dn__winograd_out(const dn__tile_row *tiles, const float *biases,
 }
 
 static const dn__kernels DN__ISA(dn__inference_table) = {
-    DN__NAME,           DN__ISA_ID,
-    DN__FEATURES,       DN__SHIFT,
-    DN__ROWS,           dn__gemm,
-    dn__im2col,         dn__planar_conv,
-    dn__depthwise,      dn__pool_vectors,
-    dn__winograd_in,    dn__winograd_weights,
-    dn__winograd_out,   dn__activate_vectors,
-    dn__add_vectors,    dn__multiply_vectors,
-    dn__repeat_vectors, dn__lerp_bytes,
-    dn__map_vectors,    dn__softmax_vectors,
-    dn__maximum_vector, dn__transpose_vectors,
+    DN__NAME,
+    DN__ISA_ID,
+    DN__FEATURES,
+    DN__SHIFT,
+    DN__ROWS,
+    dn__gemm,
+    dn__im2col,
+    dn__planar_conv,
+    dn__depthwise,
+    dn__pool_vectors,
+    dn__winograd_in,
+    dn__winograd_weights,
+    dn__winograd_out,
+    dn__activate_vectors,
+    dn__add_vectors,
+    dn__multiply_vectors,
+    dn__repeat_vectors,
+    dn__lerp_bytes,
+    dn__apply_function_vectors,
+    dn__softmax_vectors,
+    dn__maximum_vector,
+    dn__transpose_vectors,
 };
 
 #elif DN__KERNEL_JOB == DN__LOW_PRECISION_JOB
@@ -39150,14 +39353,14 @@ DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeo
 #define DN__STEP_BYTES (4 * DN__LANES / DN__WIDENING) /* of the weights of one vector of filters */
 
 /* Adds to a register tile the dot products of four bytes of each row with one or two vectors of weights. */
-DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads left, dn__quads right, size_t row_stride,
-                             int rows, int vectors)
+DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads weights0, dn__quads weights1,
+                             size_t row_stride, int rows, int vectors)
 {
     DN__UNROLLED(r, rows, {
         const dn__quads x = dn__splat_quad(dn__quad_at(in + r * row_stride));
-        sums[r][0] = dn__add_dot(sums[r][0], x, left);
+        sums[r][0] = dn__add_dot(sums[r][0], x, weights0);
         if (vectors == 2)
-            sums[r][1] = dn__add_dot(sums[r][1], x, right);
+            sums[r][1] = dn__add_dot(sums[r][1], x, weights1);
     });
 }
 
@@ -39174,7 +39377,7 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
         for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
             const char *in = chunk, *end = in + 4 * dn__min(steps, DN__CHUNK_STEPS);
             do {
-                dn__prefetch_far(next_weights);
+                dn__prefetch_l2(next_weights);
                 dn__dot_step(sums, in, dn__load_weights(weights),
                              dn__load_weights(weights + (vectors - 1) * DN__STEP_BYTES), DN__CHUNK_BYTES, rows,
                              vectors);
@@ -39273,7 +39476,7 @@ DN__KERNEL void dn__amx_dot(dn__dot_args *p)
                         dn__add_tile_dots(3, 5, 7);
                 }
                 for (const char *end = next_weights + prefetched_bytes; next_weights < end; next_weights += 64)
-                    dn__prefetch_far(next_weights);
+                    dn__prefetch_l2(next_weights);
                 in += chunk_stride;
                 weights += tile_bytes << is_wide;
             }
@@ -39297,7 +39500,7 @@ DN__KERNEL void dn__amx_dot(dn__dot_args *p)
 DN__INLINE dn__vec dn__quick_swish(dn__vec x, dn__vec t)
 {
     t = dn__vmin(dn__vmax(t, dn__splat(-100)), dn__splat(100));
-    dn__vec n = dn__nearest(t), r = dn__sub(t, n);
+    dn__vec n = dn__round_nearest(t), r = dn__sub(t, n);
     dn__vec power = dn__fma(r, dn__fma(r, dn__splat(.0550089f), dn__splat(.2422110f)), dn__splat(.6932829f));
     return dn__mul(x, dn__reciprocal(dn__add(dn__ldexp(dn__fma(r, power, dn__splat(1)), n), dn__splat(1))));
 }
@@ -39322,7 +39525,7 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
     const dn__vec second_scale = dn__mul(scale, slope), second_bias = dn__mul(bias, slope);
     const char *from = in.data, *added = residual.data;
     char *to = out.data;
-    for (int count = args->count; count--; from += in.step, to += out.step) {
+    for (int count = args->count; count--; from += in.stride_bytes, to += out.stride_bytes) {
         const float *floats = (const float *)(const void *)from;
         dn__vec x;
         if (source == DN__FROM_SWISH_SUMS) {
@@ -39342,7 +39545,7 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
             x = dn__fma(residual.quantization.type == DN__F32 ? dn__load((const float *)(const void *)added)
                                                               : dn__widen(dn__load_low(added)),
                         dn__splat(residual_factor), x);
-            added += residual.step;
+            added += residual.stride_bytes;
         }
         if (to_floats)
             dn__store((float *)(void *)to, x);
@@ -39375,7 +39578,7 @@ DN__KERNEL void dn__convert(const dn__convert_args *args)
 DN__KERNEL void dn__copy_low(const dn__vectors *vectors, const char *in, size_t in_step, int count)
 {
     const dn__vectors out = *vectors;
-    for (char *to = out.data; count--; in += in_step, to += out.step)
+    for (char *to = out.data; count--; in += in_step, to += out.stride_bytes)
         dn__write_low(to, dn__load_low(in), out.is_staged);
 }
 
@@ -39385,7 +39588,7 @@ DN__KERNEL void dn__fill_chunks(const dn__vectors *vectors, const char *in, size
                                 int count)
 {
     const dn__vectors out = *vectors;
-    for (char *to = out.data; count--; in += in_step, to += out.step)
+    for (char *to = out.data; count--; in += in_step, to += out.stride_bytes)
         DN__UNROLLED(b, DN__CHUNK_BYTES / (DN__LOW_BYTES * DN__WIDENING),
                      dn__write_low(to + b * DN__LOW_BYTES * DN__WIDENING, dn__load_low(in + b * block_stride), 1));
 }
@@ -39493,7 +39696,7 @@ DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int str
  * after inlining. The result always has two vectors of filters, so a single one is written twice. */
 DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int stride)
 {
-    const size_t down = p->row_stride, across = p->column_stride;
+    const size_t tap_row_bytes = p->row_stride, tap_column_bytes = p->column_stride;
     const int vectors = p->vectors, count = 2 * dn__ceil_div(p->channels, 2);
     const char *const weights = p->weights;
     char *const filters = p->filters;
@@ -39502,10 +39705,10 @@ DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int 
         dn__quads g[3];
         DN__UNROLLED(x, 3, {
             dn__quads column[3];
-            DN__UNROLLED(y, 3, column[y] = dn__load_weights(in + y * down + x * across));
+            DN__UNROLLED(y, 3, column[y] = dn__load_weights(in + y * tap_row_bytes + x * tap_column_bytes));
             g[x] = dn__int_filter_at(row, column, stride);
         });
-        DN__UNROLLED(x, DN__INT_FILTERS,
+        DN__UNROLLED(x, DN__INT_FILTER_POSITIONS,
                      dn__store_sums(filters + (size_t)x * DN__INT_FILTER_BYTES + i * DN__VECTOR_BYTES,
                                     dn__int_filter_at(x, g, stride)));
     }
@@ -39514,18 +39717,18 @@ DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int 
 /* The GEMM of one Winograd position, for a register tile of `rows` Winograd tiles and two vectors of filters. `rows`
  * must be a constant after inlining. A group is the channels that fill a vector of 16-bit inputs, and each step of K
  * takes a pair of them. */
-DN__INLINE void dn__int_products(dn__int_winograd_args *p, const char *in, const char *filters, float *out, int rows)
+DN__INLINE void dn__int_gemm_tile(dn__int_winograd_args *p, const char *in, const char *filters, float *out, int rows)
 {
     const size_t group_stride = p->tiles * DN__VECTOR_BYTES, position_stride = p->position_stride;
     const size_t next_weights_stride = p->next_weights_stride;
     const char *next_weights = p->next_weights;
     dn__sums sums[6][2];
     DN__UNROLLED(i, 2 * rows, sums[i / 2][i % 2] = dn__no_sums());
-    for (int left = p->channels; left > 0; left -= DN__INT_GROUP, in += group_stride) {
-        dn__prefetch_far(next_weights);
+    for (int left = p->channels; left > 0; left -= DN__INT_GROUP_CHANNELS, in += group_stride) {
+        dn__prefetch_l2(next_weights);
         next_weights += next_weights_stride;
         DN__UNROLLED(line, rows / 2, dn__prefetch(in + position_stride + 64 * line));
-        for (int pair = 0; pair < DN__INT_GROUP / 2; pair++, filters += 2 * DN__VECTOR_BYTES)
+        for (int pair = 0; pair < DN__INT_GROUP_CHANNELS / 2; pair++, filters += 2 * DN__VECTOR_BYTES)
             dn__dot_step(sums, in + 4 * pair, dn__load_quads(filters), dn__load_quads(filters + DN__VECTOR_BYTES),
                          DN__VECTOR_BYTES, rows, 2);
     }
@@ -39555,21 +39758,21 @@ DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, 
 /* Winograd's output transform of all tiles, on vectors of int32, which dn__quads hold here. Each axis leaves a factor
  * of 24, so it divides by 576 = 9 x 64: with 0x38e38e39, the inverse of 9 modulo 2^32, and a shift. With `accumulate`,
  * it adds to the sums of earlier input channels. */
-DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
+DN__INLINE void dn__int_winograd_output_transform(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
     const size_t position_stride = (size_t)p.tiles * 2 * DN__LANES,
                  row_stride = (size_t)p.tiles * DN__INT_TILE * DN__LANES;
     const int n = DN__INT_SPAN(stride);
-    dn__quads half_done[DN__INT_TILE][DN__MAX_SPAN], outputs[DN__INT_TILE];
+    dn__quads after_columns[DN__INT_TILE][DN__MAX_SPAN], outputs[DN__INT_TILE];
     for (size_t i = 0; i < 2 * (size_t)p.tiles; i++) { /* [tile][2 vectors] */
         for (int x = 0; x < n; x++) {
             dn__int_output_1d(p.products + x * position_stride + i * DN__LANES, n * position_stride, outputs, stride);
-            DN__UNROLLED(y, DN__INT_TILE, half_done[y][x] = outputs[y]);
+            DN__UNROLLED(y, DN__INT_TILE, after_columns[y][x] = outputs[y]);
         }
         float *out = p.sums + (i % 2 * row_stride + i / 2 * DN__LANES) * DN__INT_TILE;
         for (int y = 0; y < DN__INT_TILE; y++, out += row_stride) {
-            dn__int_output_1d((const float *)(const void *)half_done[y], DN__LANES, outputs, stride);
+            dn__int_output_1d((const float *)(const void *)after_columns[y], DN__LANES, outputs, stride);
             DN__UNROLLED(x, DN__INT_TILE, {
                 const dn__quads sum = dn__shift_right_ints(32, dn__scale_ints(32, outputs[x], 0x38e38e39), 6);
                 dn__store_sums(out + x * DN__LANES,
@@ -39580,18 +39783,18 @@ DN__INLINE void dn__int_outputs(const dn__int_winograd_args *args, int stride)
 }
 
 /* Winograd's GEMM for one position, which is one element of a transformed tile. It has a row for each tile. */
-DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const char *filters)
+DN__INLINE void dn__int_position_gemm(dn__int_winograd_args *p, int position, const char *filters)
 {
     const char *in = p->inputs + position * p->position_stride;
     float *out = p->products + (size_t)position * p->tiles * 2 * DN__LANES;
     for (int left = p->tiles, rows; left; left -= rows, in += rows * DN__VECTOR_BYTES, out += rows * 2 * DN__LANES) {
         rows = left == 8 ? 4 : dn__min(left, 6); /* 4 + 4 instead of 6 + 2 */
         if (rows == 6)
-            dn__int_products(p, in, filters, out, 6);
+            dn__int_gemm_tile(p, in, filters, out, 6);
         else if (rows == 4)
-            dn__int_products(p, in, filters, out, 4);
+            dn__int_gemm_tile(p, in, filters, out, 4);
         else
-            dn__int_products(p, in, filters, out, 2);
+            dn__int_gemm_tile(p, in, filters, out, 2);
     }
 }
 
@@ -39600,21 +39803,22 @@ DN__INLINE void dn__int_position(dn__int_winograd_args *p, int position, const c
 DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
 {
     const int n = DN__INT_SPAN(p->stride);
-    if (p->channels % DN__INT_GROUP)
-        memset(p->filters, 0, (size_t)DN__INT_FILTERS * DN__INT_FILTER_BYTES);
+    if (p->channels % DN__INT_GROUP_CHANNELS)
+        memset(p->filters, 0, (size_t)DN__INT_FILTER_POSITIONS * DN__INT_FILTER_BYTES);
     for (int y = 0; y < n; y++) {
         /* Unrolled so that row and stride are constants. At stride 2, positions 6 to 8 reuse position 5's filters. */
-        DN__UNROLLED(i, 2 * DN__INT_FILTERS, {
+        DN__UNROLLED(i, 2 * DN__INT_FILTER_POSITIONS, {
             if (y == i / 2 && p->stride == 1 + i % 2)
                 dn__int_filter_row(p, i / 2, 1 + i % 2);
         });
         for (int x = 0; x < n; x++)
-            dn__int_position(p, y * n + x, p->filters + (size_t)dn__min(x, DN__INT_FILTERS - 1) * DN__INT_FILTER_BYTES);
+            dn__int_position_gemm(p, y * n + x,
+                                  p->filters + (size_t)dn__min(x, DN__INT_FILTER_POSITIONS - 1) * DN__INT_FILTER_BYTES);
     }
     if (p->stride == 2)
-        dn__int_outputs(p, 2);
+        dn__int_winograd_output_transform(p, 2);
     else
-        dn__int_outputs(p, 1);
+        dn__int_winograd_output_transform(p, 1);
 }
 #endif
 
@@ -39699,12 +39903,12 @@ DN__INLINE void dn__weight_gradient_tile(const dn__weight_gradient_args *args, i
         const float *in = args->in + y * args->row_stride + first * channel_stride,
                     *delta = args->delta + y * args->delta_row_stride;
         for (int x = args->columns; x; x--, in += pixel_stride, delta += DN__LANES) {
-            dn__vec left = dn__load(delta), right = dn__load(delta + (vectors - 1) * delta_stride);
+            dn__vec first_deltas = dn__load(delta), second_deltas = dn__load(delta + (vectors - 1) * delta_stride);
             DN__UNROLLED(c, DN__GRADIENT_CHANNELS, {
                 dn__vec value = dn__splat(in[c * channel_stride]);
-                sums[c][0] = dn__fma(value, left, sums[c][0]);
+                sums[c][0] = dn__fma(value, first_deltas, sums[c][0]);
                 if (vectors == 2)
-                    sums[c][1] = dn__fma(value, right, sums[c][1]);
+                    sums[c][1] = dn__fma(value, second_deltas, sums[c][1]);
             });
         }
     }
@@ -39764,17 +39968,17 @@ DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_p
     float *out = s->out;
     for (int y = s->top + first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
         int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
-        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0, i = 0;
-        int at = inside ? row * w + column : -1,
-            whole = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
+        int count = dn__min(pixels, s->out_w - x), valid_width = row >= 0 && row < s->h ? w : 0, i = 0;
+        int at = valid_width ? row * w + column : -1,
+            vector_pixels = stride <= 2 && at >= 0 && at + stride * (count + DN__LANES) <= size ? count : 0;
         if (stride == 1)
-            for (; i < whole; i += DN__LANES)
+            for (; i < vector_pixels; i += DN__LANES)
                 dn__store(out + i, dn__load(in + at + i));
         if (stride == 2)
-            for (; i < whole; i += DN__LANES)
+            for (; i < vector_pixels; i += DN__LANES)
                 dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
         for (; i < count; i++)
-            out[i] = (unsigned)(column + i * stride) < (unsigned)inside ? in[at + i * stride] : 0;
+            out[i] = (unsigned)(column + i * stride) < (unsigned)valid_width ? in[at + i * stride] : 0;
         for (i = 0; i < count && column + i * stride < 0; i++)
             out[i] = 0;
         for (i = count - 1; i >= 0 && column + i * stride >= w; i--)
@@ -39793,10 +39997,10 @@ DN__KERNEL void dn__col2im(const dn__window_args *s, int tap, int first_pixel, i
     const float *in = s->in;
     for (int y = first_pixel / s->out_w, x = first_pixel % s->out_w; pixels; y++, x = 0) {
         int row = dn__tap_input(&s->y, y, tap_row), column = dn__tap_input(&s->x, x, tap_column);
-        int count = dn__min(pixels, s->out_w - x), inside = row >= 0 && row < s->h ? w : 0;
-        float *out = s->out + (size_t)(inside ? row : 0) * w * DN__LANES;
+        int count = dn__min(pixels, s->out_w - x), valid_width = row >= 0 && row < s->h ? w : 0;
+        float *out = s->out + (size_t)(valid_width ? row : 0) * w * DN__LANES;
         for (pixels -= count; count--; column += stride, in += DN__LANES)
-            if ((unsigned)column < (unsigned)inside)
+            if ((unsigned)column < (unsigned)valid_width)
                 dn__store(out + (size_t)column * DN__LANES,
                           dn__fma(dn__load(in), factor, dn__load(out + (size_t)column * DN__LANES)));
     }
@@ -39809,9 +40013,9 @@ DN__KERNEL void dn__pool_backward(const dn__window_args *args, const float *delt
     const dn__window_args s = *args;
     const dn__vec zero = dn__splat(0);
     const size_t row_floats = (size_t)s.w * DN__LANES, top = dn__max(dn__tap_input(&s.y, s.top, 0), 0) * row_floats;
-    const int rows = dn__window_cells(&s.y, s.top, s.h);
+    const int rows = dn__taps_inside(&s.y, s.top, s.h);
     for (int x = 0; x < s.out_w; x++, delta += DN__LANES) {
-        const int columns = dn__window_cells(&s.x, x, s.w);
+        const int columns = dn__taps_inside(&s.x, x, s.w);
         const size_t first = top + (size_t)dn__max(dn__tap_input(&s.x, x, 0), 0) * DN__LANES,
                      end = first + rows * row_floats;
         dn__vec remaining = dn__mul(dn__load(delta), dn__splat(mean ? scale / (float)(rows * columns) : 1));
@@ -39841,7 +40045,7 @@ DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec slope)
  * factor * d + bias. */
 DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES])
 {
-    const dn__vec mean = dn__load(args->coefficients->mean), factor = dn__load(args->coefficients->factor);
+    const dn__vec mean = dn__load(args->coefficients->mean), factor = dn__load(args->coefficients->scale_over_std);
     const dn__vec bias = dn__load(args->coefficients->bias), slope = dn__splat(args->negative_slope);
     const float *x = args->x, *delta = args->delta;
     dn__vec first = dn__splat(0), second = first;
@@ -39861,7 +40065,7 @@ DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[
 DN__KERNEL void dn__batch_norm_apply(const dn__batch_norm_args *args)
 {
     const dn__batch_norm_args r = *args;
-    const dn__vec mean = dn__load(r.coefficients->mean), factor = dn__load(r.coefficients->factor),
+    const dn__vec mean = dn__load(r.coefficients->mean), factor = dn__load(r.coefficients->scale_over_std),
                   bias = dn__load(r.coefficients->bias);
     const dn__vec variance_term = dn__load(r.coefficients->variance_term),
                   mean_term = dn__load(r.coefficients->mean_term), slope = dn__splat(r.negative_slope);
@@ -39942,15 +40146,15 @@ DN__KERNEL void dn__jitter_hsv_vectors(float *rgb, size_t plane_stride, int coun
     for (const float *end = rgb + count; rgb < end; rgb += DN__LANES) {
         dn__vec r = dn__load(rgb), g = dn__load(rgb + plane_stride), b = dn__load(rgb + 2 * plane_stride);
         dn__vec most = dn__vmax(r, dn__vmax(g, b)), range = dn__sub(most, dn__vmin(r, dn__vmin(g, b)));
-        dn__vec lead = dn__if_above(most, g, dn__fma(dn__splat(4), range, dn__sub(r, g)),
-                                    dn__fma(dn__splat(2), range, dn__sub(b, r)));
-        dn__vec sextant = dn__div(dn__if_above(most, r, lead, dn__sub(g, b)), dn__vmax(range, tiny));
+        dn__vec green_or_blue_hue = dn__if_above(most, g, dn__fma(dn__splat(4), range, dn__sub(r, g)),
+                                                 dn__fma(dn__splat(2), range, dn__sub(b, r)));
+        dn__vec sextant = dn__div(dn__if_above(most, r, green_or_blue_hue, dn__sub(g, b)), dn__vmax(range, tiny));
         dn__vec value = dn__vmin(dn__mul(most, dn__splat(placement->exposure)), one);
         dn__vec chroma = dn__mul(
             value, dn__vmin(dn__div(dn__mul(range, dn__splat(placement->saturation)), dn__vmax(most, tiny)), one));
         for (int c = 0; c < 3; c++) {
             dn__vec turns = dn__fma(sextant, dn__splat(1 / 6.f), dn__splat(hue - (float)c / 3));
-            dn__vec off = dn__sub(turns, dn__nearest(turns));
+            dn__vec off = dn__sub(turns, dn__round_nearest(turns));
             dn__vec share = dn__fma(dn__vmax(off, dn__sub(zero, off)), dn__splat(6), dn__splat(-1));
             dn__store(rgb + c * plane_stride, dn__sub(value, dn__mul(chroma, dn__vmin(dn__vmax(share, zero), one))));
         }
@@ -39983,7 +40187,7 @@ static const dn__training_kernels DN__ISA(dn__training_table) = {
 #undef dn__vmax
 #undef dn__vmin
 #undef dn__if_above
-#undef dn__nearest
+#undef dn__round_nearest
 #undef dn__ldexp
 #undef dn__evens
 #undef dn__odds

@@ -222,7 +222,8 @@ __device__ inline float largest_of(const Vector &v)
 }
 
 /* Converts a vector, whose greatest magnitude is `largest`, to fp16 elements in a tensor's scale. If that takes scaling
- * or clamping, it sets the tensor's flags of overflow and underflow. Otherwise the caller must, by sample_range. */
+ * or clamping, it sets the tensor's flags of overflow and underflow. Otherwise the caller must, by
+ * record_sampled_range. */
 __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
 {
     if (largest > (t.scale == 1 ? HALF_MAX : 0)) { /* it needs scaling or clamping */
@@ -244,7 +245,7 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
 /* Notes in a tensor's range_flags whether values that fit fp16 are large or tiny, given the greatest magnitude among
  * any number of them. Only the block in the middle of the grid does so, as a cheap sample, and only at a scale of 1.
  * record_range covers overflows and other scales. */
-__device__ inline void sample_range(const dn__tensor &t, float largest)
+__device__ inline void record_sampled_range(const dn__tensor &t, float largest)
 {
     if (is_middle_block() && t.scale == 1 && largest > 0)
         t.range_flags[largest > HALF_TINY ? FLAG_LARGE : FLAG_SMALL] = 1;
@@ -254,7 +255,7 @@ __device__ inline void sample_range(const dn__tensor &t, float largest)
 __device__ inline uint4 to_halves(const dn__tensor &t, const Vector &v)
 {
     const float largest = largest_of(v);
-    sample_range(t, largest);
+    record_sampled_range(t, largest);
     return to_halves(t, v, largest);
 }
 
@@ -279,7 +280,7 @@ __device__ inline void store_vector(const dn__tensor &t, size_t pixel, int chann
 
 /* Converts 8 elements of an int8 tensor to floats. Each byte plus 128 becomes the low mantissa bits of 2^23, which is
  * quicker than a conversion instruction. */
-__device__ inline Vector from_bytes(const dn__tensor &t, uint2 bytes)
+__device__ inline Vector from_int8(const dn__tensor &t, uint2 bytes)
 {
     const float zero = 0x800080 + t.zero_point; /* 2^23 + 128 + the zero point */
     Vector v;
@@ -293,7 +294,7 @@ __device__ inline Vector from_bytes(const dn__tensor &t, uint2 bytes)
 
 /* Converts a vector to the nearest elements of an int8 tensor. One FMA maps int8's range onto 0 to 1 and saturates, and
  * a second maps it back and adds 1.5 * 2^23, which leaves the rounded element in the float's lowest byte. */
-__device__ inline uint2 to_bytes(const dn__tensor &t, const Vector &v)
+__device__ inline uint2 to_int8(const dn__tensor &t, const Vector &v)
 {
     const float factor = __fdividef(1 / 255.f, t.scale), offset = (t.zero_point + 128) * (1 / 255.f);
     auto element = [&](int i) {
@@ -315,14 +316,14 @@ __device__ inline uint2 *bytes_at(const dn__tensor &t, size_t pixel, int channel
 /* Loads a vector of an fp32, fp16 or int8 tensor. `pixel` counts through the whole batch. */
 __device__ inline Vector load_any_vector(const dn__tensor &t, size_t pixel, int channel)
 {
-    return t.type == DN__I8 ? from_bytes(t, *bytes_at(t, pixel, channel)) : load_vector(t, pixel, channel);
+    return t.type == DN__I8 ? from_int8(t, *bytes_at(t, pixel, channel)) : load_vector(t, pixel, channel);
 }
 
 /* Stores a vector in an fp32, fp16 or int8 tensor. `pixel` counts through the whole batch. */
 __device__ inline void store_any_vector(const dn__tensor &t, size_t pixel, int channel, const Vector &v)
 {
     if (t.type == DN__I8)
-        *bytes_at(t, pixel, channel) = to_bytes(t, v);
+        *bytes_at(t, pixel, channel) = to_int8(t, v);
     else
         store_vector(t, pixel, channel, v);
 }
@@ -868,9 +869,9 @@ struct GemmParams {
     FastDivmod image_pixels; /* the phase's outputs in one image */
     FastDivmod row_pixels;   /* the phase's outputs in one row */
     /* K runs as [span][tap y][tap x][chunk], where a span is a range of the channels. */
-    FastDivmod span_window; /* the length of K that a span takes: span_chunks times the taps */
-    FastDivmod span_chunks; /* the chunks of a span in one pixel; 1 for a planar src */
-    FastDivmod taps_x;      /* the taps in a row of the phase's window */
+    FastDivmod span_k_chunks; /* the length of K that a span takes: span_chunks times the taps */
+    FastDivmod span_chunks;   /* the chunks of a span in one pixel; 1 for a planar src */
+    FastDivmod taps_x;        /* the taps in a row of the phase's window */
 
     const char *next_weights; /* of the convolution after this one, to prefetch */
     int prefetching_blocks;   /* the blocks that share next_weights; 0 if those are likely to be in L2 */
@@ -911,7 +912,7 @@ struct TapOffset {
 __device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
 {
     const bool is_valid = chunk < p.filter_chunks;
-    int span = p.span_window.divmod(chunk), tap_x = p.span_chunks.divmod(chunk), tap_y = p.taps_x.divmod(tap_x);
+    int span = p.span_k_chunks.divmod(chunk), tap_x = p.span_chunks.divmod(chunk), tap_y = p.taps_x.divmod(tap_x);
     const int channel_chunk = chunk + span * (int)p.span_chunks.divisor;
     const int weight_offset = tap_y * p.tap_y_stride + tap_x * p.tap_x_stride + channel_chunk;
     const int dy = tap_y * p.y.window.dilation, dx = tap_x * p.x.window.dilation;
@@ -1295,7 +1296,7 @@ template <bool Half, int Size> struct PlanarIm2colRow {
             tap_y = k / side % side;
             tap_x = k % side;
         } else {
-            c = p.span_window.divmod(tap_x);
+            c = p.span_k_chunks.divmod(tap_x);
             tap_y = p.taps_x.divmod(tap_x);
         }
         int row = top + tap_y * p.y.window.dilation, column = left + tap_x * p.x.window.dilation;
@@ -1473,7 +1474,7 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
             to[i] = (static_cast<const uint4 *>(epilogue.residual.data) + index * vector_chunks)[i];
     };
     auto next_residual = [&] {
-        const Vector v = adds_bytes  ? from_bytes(epilogue.residual, make_uint2(residuals[0].x, residuals[0].y))
+        const Vector v = adds_bytes  ? from_int8(epilogue.residual, make_uint2(residuals[0].x, residuals[0].y))
                          : is_narrow ? from_halves(residuals[0], epilogue.residual.scale)
                                      : load_floats(reinterpret_cast<const float *>(residuals));
         UNROLL
@@ -1500,7 +1501,7 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
         if (!is_narrow) {
             store_floats(reinterpret_cast<float *>(static_cast<uint4 *>(epilogue.dst.data) + 2 * index), result);
         } else if (epilogue.dst.type == DN__I8) {
-            static_cast<uint2 *>(epilogue.dst.data)[index] = to_bytes(epilogue.dst, result);
+            static_cast<uint2 *>(epilogue.dst.data)[index] = to_int8(epilogue.dst, result);
         } else {
             const float largest = largest_of(result);
             static_cast<uint4 *>(epilogue.dst.data)[index] = to_halves(epilogue.dst, result, largest);
@@ -1508,7 +1509,7 @@ __device__ __forceinline__ void store_rows(const GemmParams &p, int first_pixel,
         }
     }
     if (is_narrow)
-        sample_range(epilogue.dst, largest_so_far); /* for the dynamic scaling of fp16 */
+        record_sampled_range(epilogue.dst, largest_so_far); /* for the dynamic scaling of fp16 */
 }
 
 /* Starts bringing the scales and biases of a tile's `vectors` to L1 and, from sm_90 on, this block's share of the next
@@ -1924,12 +1925,12 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
             loader.load(p, (step + i * blockDim.y) * 4 + t, a[i]);
         UNROLL
         for (int i = 0; i < DirectLoader::steps; i++) {
-            const unsigned quantization = P == DN_TF32 ? TF32_ROUNDING : 0;
+            const unsigned rounding_offset = P == DN_TF32 ? TF32_ROUNDING : 0;
             const uint4 upper = a[i][0], lower = a[i][1];
-            const unsigned first[4] = {upper.x + quantization, lower.x + quantization, upper.y + quantization,
-                                       lower.y + quantization};
-            const unsigned second[4] = {upper.z + quantization, lower.z + quantization, upper.w + quantization,
-                                        lower.w + quantization};
+            const unsigned first[4] = {upper.x + rounding_offset, lower.x + rounding_offset, upper.y + rounding_offset,
+                                       lower.y + rounding_offset};
+            const unsigned second[4] = {upper.z + rounding_offset, lower.z + rounding_offset, upper.w + rounding_offset,
+                                        lower.w + rounding_offset};
             UNROLL
             for (int j = 0; j < 4; j++) {
                 mma<P>(acc[j], first, b[i][j].x, b[i][j].y);
@@ -2141,7 +2142,7 @@ __global__ void pack_kernel(const Packing p, const float *values, int first, int
  * shares. Uses: Instructions. */
 
 /* Assigns a thread to each vector of a tensor, in the order [n][y][x][vector]. */
-struct VectorMap {
+struct VectorIndexer {
     int count;                /* the vectors in the whole batch */
     FastDivmod pixel_vectors; /* the vectors in a pixel */
     FastDivmod image_pixels;  /* h * w */
@@ -2149,24 +2150,24 @@ struct VectorMap {
 };
 
 /* Maps threads to the vectors that `channels` channels make, in each pixel of `images` images of a tensor's size. */
-VectorMap vector_map(const dn__tensor &t, int images, int channels)
+VectorIndexer vector_indexer(const dn__tensor &t, int images, int channels)
 {
     const int vectors = dn__ceil_div(channels, 8), pixels = t.h * t.w;
     return {images * pixels * vectors, fast_divmod(vectors), fast_divmod(pixels), fast_divmod(t.w)};
 }
 
-/* The coordinates of one vector of a VectorMap. */
+/* The coordinates of one vector of a VectorIndexer. */
 struct VectorIndex {
     int pixel;   /* counted through the whole batch */
     int channel; /* the first of its 8 */
     int n, y, x; /* the image, the row and the column */
 
-    __device__ VectorIndex(const VectorMap &map, int index)
+    __device__ VectorIndex(const VectorIndexer &indexer, int index)
     {
-        x = pixel = map.pixel_vectors.divmod(index);
+        x = pixel = indexer.pixel_vectors.divmod(index);
         channel = index * 8;
-        n = map.image_pixels.divmod(x);
-        y = map.row_pixels.divmod(x);
+        n = indexer.image_pixels.divmod(x);
+        y = indexer.row_pixels.divmod(x);
     }
 
     /* The index, through the whole batch, of a pixel of the same image in any tensor. */
@@ -2188,13 +2189,14 @@ struct DepthwiseParams {
 /* A depthwise convolution, or its transpose for the backward pass. It is computed directly and in fp32, as its K is too
  * small for the tensor cores. */
 template <bool Transposed>
-__global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_for_errors)
+__global__ void depthwise_kernel(const DepthwiseParams p, const VectorIndexer indexer,
+                                 const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     auto src_coordinate = [](const dn__window &window, int output, int tap) {
         return Transposed ? dn__tap_output(&window, output, tap) : dn__tap_input(&window, output, tap);
     };
@@ -2219,13 +2221,13 @@ __global__ void depthwise_kernel(const DepthwiseParams p, const VectorMap map, c
  * flight at once: a tap in the padding reads the nearest pixel, and is then ignored. */
 template <bool Half, int Size>
 __global__ void __launch_bounds__(THREADS, 2)
-    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorMap map, const LayerMarker layer_for_errors)
+    unrolled_depthwise_kernel(const DepthwiseParams p, const VectorIndexer indexer, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     dn__tensor src = p.src;
     src.type = Half ? DN__F16 : DN__F32; /* a constant, for load_vector */
     Vector sum = {};
@@ -2247,14 +2249,15 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 /* Max or average pooling. The rows of a window are shared by `lanes` neighbouring lanes, which is 1, 8 or 32, and their
  * results are combined by warp shuffles. `is_mean` is the op's mode, which takes fewer registers as a parameter. */
-__global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, int lanes,
+__global__ void pool_kernel(const dn__op op, const VectorIndexer indexer, bool is_mean, int lanes,
                             const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
     const dn__tensor &src = op.src[0];
     const size_t index = thread_index() >> (__ffs(lanes) - 1);
-    const VectorIndex at(map, index < (size_t)map.count ? (int)index : 0); /* spare lanes must join the shuffles */
+    const VectorIndex at(indexer,
+                         index < (size_t)indexer.count ? (int)index : 0); /* spare lanes must join the shuffles */
     const int top = max(dn__tap_input(&op.y, at.y, 0), 0), bottom = min(dn__tap_input(&op.y, at.y, op.y.size), src.h);
     const int left = max(dn__tap_input(&op.x, at.x, 0), 0), right = min(dn__tap_input(&op.x, at.x, op.x.size), src.w);
     Vector result;
@@ -2282,18 +2285,18 @@ __global__ void pool_kernel(const dn__op op, const VectorMap map, bool is_mean, 
         for (int i = 0; i < 8; i++)
             result[i] *= op.pool.scale / (float)((bottom - top) * (right - left));
     }
-    if (index < (size_t)map.count && threadIdx.x % lanes == 0)
+    if (index < (size_t)indexer.count && threadIdx.x % lanes == 0)
         store_any_vector(op.dst, at.pixel, at.channel, result);
 }
 
 /* Casts, and the ops for which dn__is_blockwise holds: add, multiply, scale, upsample, copy and activate. */
-__global__ void elementwise_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
+__global__ void elementwise_kernel(const dn__op op, const VectorIndexer indexer, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const dn__tensor &src = op.src[0], &second = op.src[1];
     const int src_channel = at.channel + (op.kind == DN__OP_COPY ? op.copy.src_channel : 0);
     const int dst_channel = at.channel + dn__first_channel(&op);
@@ -2315,7 +2318,7 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
     activate(op.activation, v);
     if (op.dst.type == DN__I8 && op.kind != DN__OP_COPY && op.kind != DN__OP_UPSAMPLE) {
         UNROLL
-        for (int i = 0; i < 8; i++) /* unlike to_bytes, this rounds ties as QuantizeLinear does */
+        for (int i = 0; i < 8; i++) /* unlike to_int8, this rounds ties as QuantizeLinear does */
             v[i] = op.dst.scale * rintf(v[i] / op.dst.scale);
     }
     UNROLL
@@ -2326,14 +2329,14 @@ __global__ void elementwise_kernel(const dn__op op, const VectorMap map, const L
 
 /* Gathers channels, as in a channel shuffle: channel c of dst is channel src[2][c] of the concatenation of src[0] and
  * the optional src[1]. */
-__global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorMap map,
+__global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const VectorIndexer indexer,
                                        const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     Vector v;
     UNROLL
     for (int i = 0; i < 8; i++) {
@@ -2345,13 +2348,13 @@ __global__ void gather_channels_kernel(const GRID_CONSTANT dn__op op, const Vect
 }
 
 /* Pads with zeros or crops, and then applies a scale and an offset. The op is an unfold (im2col) with a single tap. */
-__global__ void pad_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
+__global__ void pad_kernel(const dn__op op, const VectorIndexer indexer, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const dn__tensor &src = op.src[0];
     const int row = dn__tap_input(&op.y, at.y, 0), column = dn__tap_input(&op.x, at.x, 0);
     Vector v = {};
@@ -2419,11 +2422,11 @@ struct StridedParams {
     FastDivmod outer_lengths[DN__MAX_AXES]; /* of those axes */
     int rows;                               /* their product */
     int lengths[ROW_AXES];                  /* of the axes within a row */
-    FastDivmod dst_pixel;                   /* dst's pixel_stride */
+    FastDivmod dst_pixel_stride;            /* dst's pixel_stride */
     int dst_padding;                        /* the channels after dst's last, up to a whole vector */
     dn__function function;                  /* as in dn__strided_params */
     float scale;                            /* as in dn__strided_params */
-    dn__activation activation;              /* of a map */
+    dn__activation activation;              /* of an elementwise op */
     LayerMarker layer_for_errors;
 };
 
@@ -2461,7 +2464,7 @@ __device__ inline void store_element(const StridedParams &p, int offset, float v
     store_float_or_half(p.dst.tensor, index, value);
     if (!p.dst_padding)
         return;
-    p.dst_pixel.divmod(offset); /* leaves the remainder, which is the channel, in `offset` */
+    p.dst_pixel_stride.divmod(offset); /* leaves the remainder, which is the channel, in `offset` */
 #pragma unroll 1
     for (int i = 1; offset == p.dst.tensor.c - 1 && i <= p.dst_padding; i++)
         store_float_or_half(p.dst.tensor, index + i, 0);
@@ -2539,13 +2542,13 @@ __device__ inline void store_along(const StridedParams &p, int offset, BlockAxis
 
 /* -- Maps -- */
 
-/* dn__apply as a call, which keeps the code of the rare functions out of every kernel. */
+/* dn__apply_function as a call, which keeps the code of the rare functions out of every kernel. */
 __device__ __noinline__ float rare_function(dn__function function, float a, float b, float c, float scale)
 {
-    return dn__apply(function, a, b, c, scale);
+    return dn__apply_function(function, a, b, c, scale);
 }
 
-/* An elementwise function of up to three operands, as dn__apply defines it. The cheap ones are inline. */
+/* An elementwise function of up to three operands, as dn__apply_function defines it. The cheap ones are inline. */
 __device__ inline float apply_function(dn__function function, float a, float b, float c, float scale)
 {
     switch (function) {
@@ -2553,14 +2556,14 @@ __device__ inline float apply_function(dn__function function, float a, float b, 
     case DN__FN_ADD: return a + b;
     case DN__FN_SUBTRACT: return a - b;
     case DN__FN_MULTIPLY: return a * b;
-    case DN__FN_MAX: return dn__apply(DN__FN_MAX, a, b, c, scale);
+    case DN__FN_MAX: return dn__apply_function(DN__FN_MAX, a, b, c, scale);
     default: return rare_function(function, a, b, c, scale);
     }
 }
 
 /* dst = activation(function(src[0], src[1], src[2])), with a thread for each row. Here a row is a vector, or if no axis
  * divides into those, one value. */
-__global__ void map_kernel(const GRID_CONSTANT StridedParams p)
+__global__ void strided_elementwise_kernel(const GRID_CONSTANT StridedParams p)
 {
     let_next_kernel_start();
     const RowOffsets at(p, (int)thread_index());
@@ -2927,17 +2930,17 @@ __global__ void __launch_bounds__(THREADS) matmul_kernel(const GRID_CONSTANT Str
 
 /* The online softmax of a lane's two queries, over some of the keys. */
 struct AttentionSums {
-    WarpTile values;  /* the sums of weight * value */
-    float weights[2]; /* the sums of this lane's weights, which are e^(score - shift) */
-    float shifts[2];  /* the greatest scores so far */
-    float padding;    /* an odd number of words avoids bank conflicts */
+    WarpTile values;      /* the sums of weight * value */
+    float weight_sums[2]; /* the sums of this lane's weights, which are e^(score - shift) */
+    float shifts[2];      /* the greatest scores so far */
+    float padding;        /* an odd number of words avoids bank conflicts */
 
     /* Raises a query's shift, the online softmax's running maximum, to at least `shift`, and rescales its sums. */
     __device__ void raise_shift(int query, float shift)
     {
         const float decay = __expf(fminf(shifts[query] - shift, 0));
         shifts[query] = fmaxf(shifts[query], shift);
-        weights[query] *= decay;
+        weight_sums[query] *= decay;
         UNROLL
         for (int column = 0; column < 16; column++)
             values.at(query, column) *= decay;
@@ -2961,7 +2964,7 @@ struct AttentionSums {
             UNROLL
             for (int key = 0; key < 16; key++) {
                 scores.at(query, key) = __expf(scores.at(query, key) - shifts[query]);
-                weights[query] += scores.at(query, key);
+                weight_sums[query] += scores.at(query, key);
             }
         }
     }
@@ -2973,7 +2976,7 @@ struct AttentionSums {
         for (int query = 0; query < 2; query++) {
             raise_shift(query, other.shifts[query]);
             other.raise_shift(query, shifts[query]);
-            weights[query] += other.weights[query];
+            weight_sums[query] += other.weight_sums[query];
             UNROLL
             for (int column = 0; column < 16; column++)
                 values.at(query, column) += other.values.at(query, column);
@@ -3021,15 +3024,15 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
     for (unsigned warp = 0; warp < blockDim.y - 1; warp++)
         sums.merge(of_other_warps[warp * 32 + threadIdx.x]);
-    const float factors[2] = {1 / combine_lanes(DN__FN_ADD, sums.weights[0], 4),
-                              1 / combine_lanes(DN__FN_ADD, sums.weights[1], 4)};
+    const float factors[2] = {1 / combine_lanes(DN__FN_ADD, sums.weight_sums[0], 4),
+                              1 / combine_lanes(DN__FN_ADD, sums.weight_sums[1], 4)};
     sums.values.store<QUERIES, COLUMNS>(p, offsets.dst, first_query, first_column, factors);
 }
 
 /* == Images and detections ============================================================================================
  * The kernels before and after the network. An image is uploaded as bytes and resized on the GPU, and only the
- * candidates, which are the detections that pass the threshold before NMS, are downloaded. A dn__grid is a detection
- * head. Its cells are the positions in its feature map, or the rows where a model gives its boxes as a
+ * candidates, which are the detections that pass the threshold before NMS, are downloaded. A dn__head_grid is a
+ * detection head. Its cells are the positions in its feature map, or the rows where a model gives its boxes as a
  * list. Uses: Weight packing. */
 
 /* Copies from pinned host memory (zero-copy). For one image, that is sooner done than handing over to a copy engine and
@@ -3061,7 +3064,7 @@ const int HEADS_PER_LAUNCH = 3; /* as a kernel's parameters may take 4 KiB */
 
 /* The parameters of decode_kernel. */
 struct DecodeParams {
-    dn__grid heads[HEADS_PER_LAUNCH];       /* one for each of the grid's z */
+    dn__head_grid heads[HEADS_PER_LAUNCH];  /* one for each of the grid's z */
     float raw_thresholds[HEADS_PER_LAUNCH]; /* each head's dn__raw_threshold */
     int first_image;                        /* in the batch; the others follow along the grid's y */
     int capacity;                           /* the candidates of each image; more are counted but not written */
@@ -3073,9 +3076,10 @@ struct DecodeParams {
 /* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
  * below `raw_threshold`: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's
  * channels, it loads them 8 at a time. */
-__device__ inline bool is_below_raw_threshold(const dn__grid &grid, int n, int cell, int index, float raw_threshold)
+__device__ inline bool is_below_raw_threshold(const dn__head_grid &grid, int n, int cell, int index,
+                                              float raw_threshold)
 {
-    const dn__field &scores = grid.fields[DN__SCORES];
+    const dn__head_field &scores = grid.fields[DN__SCORES];
     const dn__tensor &t = scores.tensor;
     const bool is_in_vectors = grid.head.kind == DN__HEAD_ANCHOR_FREE && !grid.fields[DN__OBJECTNESS].length &&
                                !is_planar(t) && t.range_flags && scores.view.channel_axes == 1 &&
@@ -3102,7 +3106,7 @@ __device__ inline bool is_below_raw_threshold(const dn__grid &grid, int n, int c
 __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
 {
     let_next_kernel_start();
-    const dn__grid &grid = p.heads[blockIdx.z];
+    const dn__head_grid &grid = p.heads[blockIdx.z];
     const int n = p.first_image + blockIdx.y, lane = threadIdx.x % 32;
     const int pixel = (int)thread_index() / grid.head.boxes_per_cell;
     const int index = (int)thread_index() % grid.head.boxes_per_cell;
@@ -3129,7 +3133,7 @@ __global__ void decode_kernel(const GRID_CONSTANT DecodeParams p)
 
 /* Copies the extra values, such as mask coefficients or keypoints, of those of image n's detections that belong to one
  * head. There is a thread for each value. */
-__global__ void extras_kernel(const GRID_CONSTANT dn__grid grid, int n, const dn_detection *detections, int count,
+__global__ void extras_kernel(const GRID_CONSTANT dn__head_grid grid, int n, const dn_detection *detections, int count,
                               float *values)
 {
     const int length = grid.fields[DN__EXTRAS].length, boxes = grid.rows * grid.columns * grid.head.boxes_per_cell;
@@ -3894,11 +3898,11 @@ struct GemmCosts {
     double epilogue;  /* for each value that a thread stores */
     /* Throughput: the time for which a block keeps the SM from others. */
     double multiply_adds_per_cycle, bytes_per_cycle;
-    double value;  /* for each of the tile's */
-    double thread; /* for each of the block's */
+    double per_tile_element; /* for each of the tile's */
+    double per_thread;       /* for each of the block's */
     /* The reduction of split-K. */
-    double split;       /* for its synchronisation */
-    double split_value; /* for each partial sum that a thread adds */
+    double split_sync;      /* for its synchronisation */
+    double per_partial_sum; /* for each partial sum that a thread adds */
 };
 
 /* The costs of the kernels on tensor cores. They were fitted on Hopper, to the layers of YOLOv3, v4, v4-tiny, v8n and
@@ -3954,7 +3958,7 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     const GemmKernel &kernel = problem.kernel;
     const GemmCosts costs = costs_of(gpu, kernel);
     const bool is_patch = kernel.method == METHOD_PATCH;
-    const double area = kernel.tile_m * kernel.tile_n, threads = kernel.threads * config.slices;
+    const double tile_elements = kernel.tile_m * kernel.tile_n, threads = kernel.threads * config.slices;
     const double iterations = problem.iterations(config);
 
     /* Occupancy: of the blocks that each SM gets, those that it holds at once. Large clusters leave some SMs idle. */
@@ -3966,18 +3970,18 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     double iteration = costs.iteration + costs.stall / (config.stages - 1);
     if (is_patch && !has_producer(kernel))
         iteration *= 1.6;
-    const double multiplying = area * (has_narrow_operands(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
+    const double multiplying = tile_elements * (has_narrow_operands(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
     const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
     const double latency =
-        ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * area / threads);
-    const double throughput = blocks * (iterations * config.slices * hypot(multiplying, loading) + costs.value * area +
-                                        costs.thread * threads);
+        ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * tile_elements / threads);
+    const double throughput = blocks * (iterations * config.slices * hypot(multiplying, loading) +
+                                        costs.per_tile_element * tile_elements + costs.per_thread * threads);
 
     double reduction = 0;
     if (kernel.is_weight_gradient)
         reduction = problem.workspace_bytes(config.splits) / (16. * gpu->sm_count);
     else if (config.splits > 1)
-        reduction = costs.split + costs.split_value * (is_patch ? 1 : config.splits) * area / threads;
+        reduction = costs.split_sync + costs.per_partial_sum * (is_patch ? 1 : config.splits) * tile_elements / threads;
     return hypot(latency, throughput) + reduction;
 }
 
@@ -4089,7 +4093,8 @@ GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &pr
     p.groups = fast_divmod(problem.groups);
     p.image_pixels = fast_divmod(y.outputs * x.outputs);
     p.row_pixels = fast_divmod(x.outputs);
-    p.span_window = fast_divmod(span_chunks * dn__max(x.window.size * y.window.size, 1)); /* a phase may have no taps */
+    p.span_k_chunks =
+        fast_divmod(span_chunks * dn__max(x.window.size * y.window.size, 1)); /* a phase may have no taps */
     p.span_chunks = fast_divmod(span_chunks);
     p.taps_x = fast_divmod(dn__max(x.window.size, 1));
     p.epilogue = epilogue_of(gpu, conv);
@@ -4223,13 +4228,13 @@ float library_alpha(const dn__plan *plan) { return float_precision(plan) == DN_F
 /* Applies the epilogue, in place, to the sums that a library has written to dst. An fp16 sum that is not finite sets
  * dst's overflow flag, and an infinite one is clamped. The library knew nothing of the tensors' fp16 scales and
  * multiplied by `alpha`, so the sums are corrected for both. */
-__global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap map, float src_scale, float alpha,
-                                        const LayerMarker layer_for_errors)
+__global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorIndexer indexer, float src_scale,
+                                        float alpha, const LayerMarker layer_for_errors)
 {
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const dn__tensor &dst = epilogue.dst;
     Vector sums = load_vector(dst, at.pixel, at.channel);
     UNROLL
@@ -4246,9 +4251,10 @@ __global__ void library_epilogue_kernel(const Epilogue epilogue, const VectorMap
 cudaError_t launch_library_epilogue(const dn__plan *plan, const dn__op &conv, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const VectorMap map = vector_map(conv.dst, images, conv.dst.c);
-    return launch(gpu, linear_grid(map.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv), map,
-                  with_fp16_scale(gpu, conv.src[0]).scale, library_alpha(plan), layer_for_errors_of(gpu, conv));
+    const VectorIndexer indexer = vector_indexer(conv.dst, images, conv.dst.c);
+    return launch(gpu, linear_grid(indexer.count, AFTER_PREVIOUS), library_epilogue_kernel, epilogue_of(gpu, conv),
+                  indexer, with_fp16_scale(gpu, conv.src[0]).scale, library_alpha(plan),
+                  layer_for_errors_of(gpu, conv));
 }
 
 /* == cuBLAS ===========================================================================================================
@@ -4360,11 +4366,11 @@ __global__ void integer_epilogue_kernel(const GemmParams p, int first_pixel, int
 
 /* An op as cuBLAS's products. The workspace holds sums that do not go to dst, im2col's rows, and cuBLAS's own part. */
 struct CublasProblem {
-    const dn__op conv;      /* see convolution_of */
-    const GemmProblem gemm; /* its size */
-    size_t im2col_offset;   /* in the workspace */
-    size_t own_offset;      /* in the workspace */
-    int pixels_at_once;     /* in one product */
+    const dn__op conv;              /* see convolution_of */
+    const GemmProblem gemm;         /* its size */
+    size_t im2col_offset;           /* in the workspace */
+    size_t cublas_workspace_offset; /* in the workspace */
+    int pixels_at_once;             /* in one product */
 
     CublasProblem(const dn__op &op, const OpState &state, int images)
         : conv(convolution_of(op)), gemm(*state.gemm.kernel, conv, images, x_axis(conv).phase(0), y_axis(conv).phase(0))
@@ -4375,7 +4381,7 @@ struct CublasProblem {
         if (row_bytes + sum_bytes)
             pixels_at_once = dn__clamp((int)(IM2COL_BYTES / (row_bytes + sum_bytes)), 1, gemm.pixels);
         im2col_offset = dn__round_up(gemm.workspace_bytes(1) + pixels_at_once * sum_bytes, 256);
-        own_offset = im2col_offset + dn__round_up(pixels_at_once * row_bytes, 256);
+        cublas_workspace_offset = im2col_offset + dn__round_up(pixels_at_once * row_bytes, 256);
     }
 };
 
@@ -4384,7 +4390,8 @@ bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
 {
     if (!suits_libraries(convolution_of(op)) || !cublas_open(gpu_of(plan)))
         return false;
-    reserve_workspace(gpu_of(plan), CublasProblem(op, *state, plan->options.batch).own_offset + CUBLAS_WORKSPACE_BYTES);
+    reserve_workspace(gpu_of(plan),
+                      CublasProblem(op, *state, plan->options.batch).cublas_workspace_offset + CUBLAS_WORKSPACE_BYTES);
     return true;
 }
 
@@ -4407,7 +4414,7 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
               im2col_stride = is_pointwise(conv) ? (int)p.src.pixel_stride : fan_in;
     const float alpha = library_alpha(plan), zero = 0, one = 1;
     const int integer_zero = 0, integer_one = 1, pixel_vectors = p.group_filters / 8;
-    if (api.set_workspace(gpu->cublas, gpu->workspace + problem.own_offset, CUBLAS_WORKSPACE_BYTES))
+    if (api.set_workspace(gpu->cublas, gpu->workspace + problem.cublas_workspace_offset, CUBLAS_WORKSPACE_BYTES))
         return false;
     for (int first = 0; first < p.pixels; first += problem.pixels_at_once) {
         const int pixels = dn__min(problem.pixels_at_once, p.pixels - first);
@@ -4654,7 +4661,7 @@ bool supports_depthwise(const dn__plan *, const dn__op &op)
 
 /* The fastest kernel for a depthwise convolution. depthwise_kernel's template argument says whether it is transposed,
  * and unrolled_depthwise_kernel's are whether it reads fp16, and the window's size. */
-auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorMap, LayerMarker)
+auto depthwise_kernel_for(const dn__op &op) -> void (*)(DepthwiseParams, VectorIndexer, LayerMarker)
 {
     const bool is_half = op.src[0].type == DN__F16;
     if (op.conv.mode == DN__CONV_BACKWARD_TRANSPOSED)
@@ -4676,8 +4683,8 @@ cudaError_t launch_depthwise(const dn__plan *plan, const dn__op &op, const OpSta
                                static_cast<const float *>(packed_weights(op)),
                                padded_filter_count(op),
                                epilogue_of(gpu, op)};
-    const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), depthwise_kernel_for(op), p, map,
+    const VectorIndexer indexer = vector_indexer(op.dst, images, op.dst.c);
+    return launch(gpu, linear_grid(indexer.count, MAY_START_EARLY), depthwise_kernel_for(op), p, indexer,
                   layer_for_errors_of(gpu, op));
 }
 
@@ -4794,8 +4801,8 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
     bytes.pixel_stride = dn__round_up(bytes.c, 16);
     bytes.image_stride = bytes.pixel_stride * bytes.h * bytes.w;
     cast.dst = bytes;
-    const VectorMap map = vector_map(bytes, images, bytes.c);
-    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), elementwise_kernel, cast, map,
+    const VectorIndexer indexer = vector_indexer(bytes, images, bytes.c);
+    return launch(gpu, linear_grid(indexer.count, MAY_START_EARLY), elementwise_kernel, cast, indexer,
                   layer_for_errors_of(gpu, *conv));
 }
 
@@ -4842,12 +4849,13 @@ bool supports_pool(const dn__plan *, const dn__op &op)
 cudaError_t launch_pool(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const VectorMap map = vector_map(op.dst, images, op.dst.c);
+    const VectorIndexer indexer = vector_indexer(op.dst, images, op.dst.c);
     int lanes = 1;
-    if (op.y.size >= 5 && map.count <= 512 * gpu->sm_count)
+    if (op.y.size >= 5 && indexer.count <= 512 * gpu->sm_count)
         lanes = op.y.size < 24 ? 8 : 32;
-    return launch(gpu, linear_grid((size_t)map.count * lanes, MAY_START_EARLY), pool_kernel, with_fp16_scales(gpu, op),
-                  map, op.pool.mode == DN__POOL_MEAN, lanes, layer_for_errors_of(gpu, op));
+    return launch(gpu, linear_grid((size_t)indexer.count * lanes, MAY_START_EARLY), pool_kernel,
+                  with_fp16_scales(gpu, op), indexer, op.pool.mode == DN__POOL_MEAN, lanes,
+                  layer_for_errors_of(gpu, op));
 }
 
 const Algorithm pool_algorithm = {"pool", supports_pool, launch_pool, nullptr, LAYOUT_NONE};
@@ -4872,12 +4880,12 @@ bool supports_pad(const dn__plan *plan, const dn__op &op)
 }
 
 /* Queues a kernel that has a thread for each vector of dst. */
-template <void (*Kernel)(dn__op, VectorMap, LayerMarker)>
+template <void (*Kernel)(dn__op, VectorIndexer, LayerMarker)>
 cudaError_t launch_for_each_vector(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const VectorMap map = vector_map(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
-    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), Kernel, with_fp16_scales(gpu, op), map,
+    const VectorIndexer indexer = vector_indexer(op.dst, images, dn__end_channel(&op) - dn__first_channel(&op));
+    return launch(gpu, linear_grid(indexer.count, MAY_START_EARLY), Kernel, with_fp16_scales(gpu, op), indexer,
                   layer_for_errors_of(gpu, op));
 }
 
@@ -4934,7 +4942,7 @@ const Algorithm plain_algorithm = {"plain", supports_plain, launch_plain, nullpt
 /* == Strided algorithms ===============================================================================================
  * How a strided op, which works on arrays of any rank, becomes the arguments of its kernel. A view is such an array
  * within a tensor: a start, and a stride for each axis. A row is what the op works through at one index of its outer
- * axes, a vector is 8 consecutive elements, and a map is an elementwise function. A gather and a grid sample keep their
+ * axes, and a vector is 8 consecutive elements. A gather and a grid sample keep their
  * reference implementations, which already have a thread for each value. Uses: Inference algorithms, Attention. */
 
 /* Whether an op is of a kind, and its tensors suit the strided kernels, which count within an image in 31 bits. */
@@ -4998,7 +5006,7 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
         p.outer_lengths[i] = fast_divmod(loops.shape[p.outer_rank - 1 - i]);
     for (int i = 0; i < ROW_AXES; i++)
         p.lengths[i] = i < row_axes ? loops.shape[loops.rank - 1 - i] : 1;
-    p.dst_pixel = fast_divmod((int)op.dst.pixel_stride);
+    p.dst_pixel_stride = fast_divmod((int)op.dst.pixel_stride);
     p.dst_padding = is_planar(op.dst) ? 0 : (int)dn__round_up(op.dst.c, 8) - op.dst.c;
     p.function = loops.function;
     p.scale = loops.scale;
@@ -5038,9 +5046,10 @@ int best_vector_axis(const dn__op &op)
     return best;
 }
 
-/* Queues map_kernel, for an elementwise op. If there is an axis for vectors, every 8 values along it become a row,
- * which is one thread's work. The outer axes are indexed from the last, so `outer_axis` is that same axis. */
-cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, int images)
+/* Queues strided_elementwise_kernel, for an elementwise op. If there is an axis for vectors, every 8 values along it
+ * become a row, which is one thread's work. The outer axes are indexed from the last, so `outer_axis` is that same
+ * axis. */
+cudaError_t launch_strided_elementwise(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
     const dn__strided_params &loops = op.strided;
@@ -5059,16 +5068,17 @@ cudaError_t launch_map(const dn__plan *plan, const dn__op &op, const OpState &, 
         p.lengths[0] = 8;
         p.rows /= 8;
     }
-    return launch(gpu, row_grid(p, /* lanes */ 1, images), map_kernel, p);
+    return launch(gpu, row_grid(p, /* lanes */ 1, images), strided_elementwise_kernel, p);
 }
 
-const Algorithm map_algorithm = {"map", supports_strided<DN__OP_ELEMENTWISE>, launch_map, nullptr, LAYOUT_NONE};
+const Algorithm strided_elementwise_algorithm = {"map", supports_strided<DN__OP_ELEMENTWISE>,
+                                                 launch_strided_elementwise, nullptr, LAYOUT_NONE};
 
 /* -- Reductions, softmax and top-k -- */
 
 /* The threads that are to share `length` values: the greatest power of two up to `most` that leaves each at least
  * `values` of them, or else 1. */
-int lanes_for(int length, int values, int most)
+int threads_for(int length, int values, int most)
 {
     int lanes = 1;
     while (lanes < most && 2 * lanes * values <= length)
@@ -5083,12 +5093,12 @@ cudaError_t launch_row_reduction(const dn__plan *plan, const dn__op &op, const O
 {
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, /* row_axes */ 1);
-    int lanes = lanes_for(p.lengths[0], /* values for each thread */ 4, /* most */ 32);
+    int threads_per_row = threads_for(p.lengths[0], /* values for each thread */ 4, /* most */ 32);
     if (p.lengths[0] >= 8 * THREADS)
-        lanes = THREADS;
+        threads_per_row = THREADS;
     else if (abs(p.src[0].strides[0]) > 8)
-        lanes = std::min(lanes, lanes_for(THREADS * gpu->sm_count, p.rows, 32));
-    return launch(gpu, row_grid(p, lanes, images), Kernel, p, lanes);
+        threads_per_row = std::min(threads_per_row, threads_for(THREADS * gpu->sm_count, p.rows, 32));
+    return launch(gpu, row_grid(p, threads_per_row, images), Kernel, p, threads_per_row);
 }
 
 const Algorithm reduce_algorithm = {"reduce", supports_strided<DN__OP_REDUCE>, launch_row_reduction<reduce_kernel>,
@@ -5106,7 +5116,7 @@ cudaError_t launch_top_k(const dn__plan *plan, const dn__op &op, const OpState &
 {
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, 1);
-    const dim3 grid(p.rows, images), block(std::max(lanes_for(p.lengths[0], 2, 1024), 32));
+    const dim3 grid(p.rows, images), block(std::max(threads_for(p.lengths[0], 2, 1024), 32));
     return launch(gpu, {grid, block, op.strided.k * sizeof(uint64_t), MAY_START_EARLY}, top_k_kernel, p, op.strided.k);
 }
 
@@ -5158,7 +5168,7 @@ __global__ void dense_copy_kernel(const GRID_CONSTANT StridedParams p, int index
 
 /* A matrix product or attention as cuBLAS's batched products. Views may have any strides and fp16 any scale, so the
  * operands are first copied into dense matrices. */
-struct DenseProducts {
+struct CublasMatmul {
     const dn__plan *plan;
     const StridedParams p;
     const int images;
@@ -5167,7 +5177,7 @@ struct DenseProducts {
     DenseMatrices values, result; /* in attention, result = softmax(product) values */
     void *own_workspace;          /* cuBLAS's */
 
-    DenseProducts(const dn__plan *of_plan, const dn__op &op, int image_count)
+    CublasMatmul(const dn__plan *of_plan, const dn__op &op, int image_count)
         : plan(of_plan), p(strided_params(gpu_of(plan), op, op.kind == DN__OP_ATTENTION ? 4 : 3)),
           images(image_count), workspace{gpu_of(plan)->workspace, 0}, values(), result()
     {
@@ -5239,9 +5249,9 @@ struct DenseProducts {
 
 /* Gives a matrix product or attention in inference to cuBLAS if that is forced, or if it is large and the GPU is older
  * than Ampere, where our kernels have no tensor cores. dense.p.rows counts the matrices in one image. */
-void configure_product(dn__plan *plan, dn__op *op, OpState *state)
+void configure_matmul(dn__plan *plan, dn__op *op, OpState *state)
 {
-    const DenseProducts dense(plan, *op, plan->options.batch);
+    const CublasMatmul dense(plan, *op, plan->options.batch);
     const double flops = 2. * dense.images * dense.p.rows * dense.a.rows * dense.a.columns * dense.b.columns;
     const bool is_faster = gpu_of(plan)->target.arch < 800 && flops > 10e6;
     if (plan->train || !may_use(plan, cublas_library) || !(is_faster || forced_library(plan->options)) ||
@@ -5255,10 +5265,10 @@ void configure_product(dn__plan *plan, dn__op *op, OpState *state)
 /* Queues a product or attention by cuBLAS, if the op has that and it does not refuse. Returns whether it did. */
 bool launched_by_cublas(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
-    return state.library && DenseProducts(plan, op, images).run();
+    return state.library && CublasMatmul(plan, op, images).run();
 }
 #else
-void configure_product(dn__plan *, dn__op *, OpState *) {}
+void configure_matmul(dn__plan *, dn__op *, OpState *) {}
 bool launched_by_cublas(const dn__plan *, const dn__op &, const OpState &, int) { return false; }
 #endif
 
@@ -5271,12 +5281,12 @@ cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState 
     const Gpu *gpu = gpu_of(plan);
     const StridedParams p = strided_params(gpu, op, /* row_axes */ 3); /* lengths: k, columns, rows */
     const WarpTiling tiling = warp_tiling(plan, p.lengths[2], p.lengths[1]);
-    const int tiles = tile_count(p, tiling), warps = lanes_for(tiles, gpu->sm_count, 4);
+    const int tiles = tile_count(p, tiling), warps = threads_for(tiles, gpu->sm_count, 4);
     return launch(gpu, {dim3(dn__ceil_div(tiles, warps), images), dim3(32, warps), 0, MAY_START_EARLY}, matmul_kernel,
                   p, tiling);
 }
 
-const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, configure_product,
+const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, configure_matmul,
                                     LAYOUT_NONE};
 
 /* Queues attention_kernel. A tile's keys are divided among as many warps as the GPU has room for. */
@@ -5296,7 +5306,7 @@ cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpSta
 }
 
 const Algorithm attention_algorithm = {"attention", supports_strided<DN__OP_ATTENTION>, launch_attention,
-                                       configure_product, LAYOUT_NONE};
+                                       configure_matmul, LAYOUT_NONE};
 
 /* == Transfers ========================================================================================================
  * Uploads of weights, inputs and images, and downloads. Most pass through two staging buffers in pinned memory, of
@@ -5520,7 +5530,8 @@ dn_status upload_plane(dn__plan *plan, char *to, const dn__plane &plane, int fir
 }
 
 /* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if all of it were there. A
- * plane's `shift` is the log2 of its vertical subsampling, and its used_bytes are those of one row, without padding. */
+ * plane's `row_shift` is the log2 of its vertical subsampling, and its used_bytes are those of one row, without
+ * padding. */
 dn_status upload_strip(dn__plan *plan, const dn_image *image, int first, int last, dn_image *strip, dn_error *error)
 {
     char *to = gpu_of(plan)->device_staging;
@@ -5528,7 +5539,7 @@ dn_status upload_strip(dn__plan *plan, const dn_image *image, int first, int las
     strip->stride = strip->chroma_stride = 0;
     for (int i = 0; i < dn__plane_count(image->format); i++) {
         const dn__plane plane = dn__plane_of(image, i);
-        const int first_row = first >> plane.shift, rows = (last >> plane.shift) - first_row + 1;
+        const int first_row = first >> plane.row_shift, rows = (last >> plane.row_shift) - first_row + 1;
         DN__TRY(upload_plane(plan, to, plane, first_row, rows, error));
         unsigned char *&start = i ? strip->chroma[i - 1] : strip->pixels;
         start = reinterpret_cast<unsigned char *>(reinterpret_cast<uintptr_t>(to) - first_row * plane.used_bytes);
@@ -6225,10 +6236,10 @@ dn_status wait_for_run(dn__plan *plan, dn_error *error)
 }
 
 /* A detection head as kernels take it: each of its fp16 tensors has its present scale. */
-dn__grid with_fp16_scales(const Gpu *gpu, dn__grid grid)
+dn__head_grid with_fp16_scales(const Gpu *gpu, dn__head_grid grid)
 {
     grid.anchor_input = with_fp16_scale(gpu, grid.anchor_input);
-    for (dn__field &field : grid.fields)
+    for (dn__head_field &field : grid.fields)
         field.tensor = with_fp16_scale(gpu, field.tensor);
     return grid;
 }
@@ -6238,8 +6249,8 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
 {
     const Gpu *gpu = gpu_of(plan);
     const int threads = 64, capacity = candidate_capacity(plan, images);
-    for (int done = 0; done < plan->grid_count; done += HEADS_PER_LAUNCH) {
-        const int heads = dn__min(plan->grid_count - done, HEADS_PER_LAUNCH);
+    for (int done = 0; done < plan->head_count; done += HEADS_PER_LAUNCH) {
+        const int heads = dn__min(plan->head_count - done, HEADS_PER_LAUNCH);
         DecodeParams p = {/* heads */ {},
                           /* raw_thresholds */ {},
                           first,
@@ -6249,7 +6260,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
                           gpu->device_results.counts};
         int max_boxes = 0;
         for (int i = 0; i < heads; i++) {
-            const dn__grid &grid = p.heads[i] = with_fp16_scales(gpu, plan->grids[done + i]);
+            const dn__head_grid &grid = p.heads[i] = with_fp16_scales(gpu, plan->head_grids[done + i]);
             p.raw_thresholds[i] = dn__raw_threshold(&grid, threshold);
             max_boxes = dn__max(max_boxes, grid.rows * grid.columns * grid.head.boxes_per_cell);
         }
@@ -6297,14 +6308,14 @@ dn_status read_extras(dn__plan *plan, int n, const dn_detection *detections, int
     Gpu *gpu = gpu_of(plan);
     for (int done = 0, part; done < count; done += part) {
         const size_t length =
-            dn__grid_of_box(plan->grids, plan->grid_count, detections->box_id)->fields[DN__EXTRAS].length;
+            dn__grid_of_box(plan->head_grids, plan->head_count, detections->box_id)->fields[DN__EXTRAS].length;
         part = (int)min((size_t)(count - done), STAGING_BYTES / (sizeof *detections + length * sizeof(float)));
         if (!part)
             return dn__fail(error, DN_ERROR_UNSUPPORTED, "a box has too many extra values for the GPU");
         dn_detection *on_device = reinterpret_cast<dn_detection *>(gpu->device_staging);
         float *results = reinterpret_cast<float *>(on_device + part);
         DN__TRY(upload(plan, on_device, detections + done, part * sizeof *detections, error));
-        for (const dn__grid *grid = plan->grids; grid < plan->grids + plan->grid_count; grid++)
+        for (const dn__head_grid *grid = plan->head_grids; grid < plan->head_grids + plan->head_count; grid++)
             if ((size_t)grid->fields[DN__EXTRAS].length == length)
                 DN__TRY(check(launch(gpu, linear_grid(part * length, AFTER_PREVIOUS), extras_kernel,
                                      with_fp16_scales(gpu, *grid), n, static_cast<const dn_detection *>(on_device),
@@ -6677,13 +6688,13 @@ __device__ inline void find_non_argmax(const dn__op &op, const VectorIndex &at, 
 
 /* The backward pass of max or average pooling. A thread has one vector of the input, and gathers its delta from the
  * windows that contain it, so no atomics are needed. */
-__global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
+__global__ void pool_backward_kernel(const dn__op op, const VectorIndexer indexer, const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const dn__tensor &output_delta = op.src[0], &dst = op.dst;
     const bool is_mean = op.pool.mode == DN__POOL_MEAN;
     const CoveringWindows rows(op.y, at.y, dst.h, output_delta.h), columns(op.x, at.x, dst.w, output_delta.w);
@@ -6701,8 +6712,8 @@ __global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const
             const Vector delta = load_vector(output_delta, at.pixel_in(output_delta, row, column), at.channel);
             float weight = 1;
             if (is_mean)
-                weight = op.pool.scale /
-                         (float)(dn__window_cells(&op.y, row, dst.h) * dn__window_cells(&op.x, column, dst.w));
+                weight =
+                    op.pool.scale / (float)(dn__taps_inside(&op.y, row, dst.h) * dn__taps_inside(&op.x, column, dst.w));
             const unsigned skipped = (unsigned)(not_argmax[i] >> 8 * j);
             UNROLL
             for (int c = 0; c < 8; c++)
@@ -6714,13 +6725,14 @@ __global__ void pool_backward_kernel(const dn__op op, const VectorMap map, const
 
 /* The backward pass of the usual max pool, 2 x 2 with a stride of 2. Its windows do not overlap, so a thread has one
  * vector of the output, and gives its delta to the first maximum of the four inputs. */
-__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorMap map, const LayerMarker layer_for_errors)
+__global__ void max_pool_2x2_backward_kernel(const dn__op op, const VectorIndexer indexer,
+                                             const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const dn__tensor dst = op.dst; /* as a reference, it costs 20 more registers */
     /* Past the edge of an odd size, the last row or column repeats. */
     auto input_pixel = [&](int tap) {
@@ -6756,14 +6768,14 @@ struct ChannelTransfer {
  *   dst = src[1] + factor * src[0], where src[0] is first multiplied by the dropout mask or the activation's derivative
  */
 __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
-                                            const ChannelTransfer transfer, const VectorMap map,
+                                            const ChannelTransfer transfer, const VectorIndexer indexer,
                                             const LayerMarker layer_for_errors)
 {
     let_next_kernel_start();
     wait_for_previous_kernel(layer_for_errors);
-    if (thread_index() >= (size_t)map.count)
+    if (thread_index() >= (size_t)indexer.count)
         return;
-    const VectorIndex at(map, (int)thread_index());
+    const VectorIndex at(indexer, (int)thread_index());
     const int channel = at.channel - transfer.dst_channel;
     const int channels_left = channel < 0 ? 0 : transfer.channels - channel;
     Vector v = channels_left > 0 ? load_vector(op.src[0], at.pixel, transfer.src_channel + channel) : Vector{};
@@ -6971,8 +6983,8 @@ struct BatchNormCoefficients {
                 c < p.channels ? dn__batch_norm_channel_of(&p.op, &p.train, c) : dn__batch_norm_channel{};
             const dn__batch_norm_terms backward = c < p.channels && terms ? terms[c] : dn__batch_norm_terms{};
             shared[0][thread] = norm.mean;
-            shared[1][thread] = norm.factor;
-            shared[2][thread] = norm.bias - norm.factor * norm.mean;
+            shared[1][thread] = norm.scale_over_std;
+            shared[2][thread] = norm.bias - norm.scale_over_std * norm.mean;
             shared[3][thread] = p.loss_scale * backward.variance_term;
             shared[4][thread] = p.loss_scale * (backward.mean_term - backward.variance_term * norm.mean);
         }
@@ -7107,7 +7119,8 @@ __global__ void __launch_bounds__(THREADS, 2)
     static_assert(sizeof stats <= sizeof sums, "a loss's statistics must fit in a vector");
     memcpy(&sums, &stats, sizeof stats);
     grid_reduce(p, sums, {}, [&](int field, float sum, float) {
-        dn__loss_stats *total = &p.train.loss_stats[p.train.params->micro_batch * p.train.loss_count + p.op.loss.index];
+        dn__loss_stats *total =
+            &p.train.loss_stats[p.train.step_params->micro_batch * p.train.loss_count + p.op.loss.index];
         reinterpret_cast<float *>(total)[field] = sum;
     });
 }
@@ -7311,9 +7324,9 @@ bool supports_max_pool_2x2_backward(const dn__plan *, const dn__op &op)
 cudaError_t launch_max_pool_2x2_backward(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const VectorMap map = vector_map(op.src[0], images, op.src[0].c);
-    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), max_pool_2x2_backward_kernel, with_fp16_scales(gpu, op),
-                  map, layer_for_errors_of(gpu, op));
+    const VectorIndexer indexer = vector_indexer(op.src[0], images, op.src[0].c);
+    return launch(gpu, linear_grid(indexer.count, MAY_START_EARLY), max_pool_2x2_backward_kernel,
+                  with_fp16_scales(gpu, op), indexer, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm max_pool_2x2_backward_algorithm = {"2x2 max pool backward", supports_max_pool_2x2_backward,
@@ -7367,9 +7380,9 @@ cudaError_t launch_training_elementwise(const dn__plan *plan, const dn__op &op, 
         transfer.factor = op.add.beta;
     else if (op.kind == DN__OP_COPY_BACKWARD) /* the forward copy's source and target change places */
         transfer = {op.copy.dst_channel, op.copy.src_channel, op.copy.channels, 1};
-    const VectorMap map = vector_map(op.dst, images, op.dst.c);
-    return launch(gpu, linear_grid(map.count, MAY_START_EARLY), training_elementwise_kernel, with_fp16_scales(gpu, op),
-                  *plan->train, transfer, map, layer_for_errors_of(gpu, op));
+    const VectorIndexer indexer = vector_indexer(op.dst, images, op.dst.c);
+    return launch(gpu, linear_grid(indexer.count, MAY_START_EARLY), training_elementwise_kernel,
+                  with_fp16_scales(gpu, op), *plan->train, transfer, indexer, layer_for_errors_of(gpu, op));
 }
 
 const Algorithm training_elementwise_algorithm = {"elementwise", supports_training_elementwise,
@@ -7467,8 +7480,8 @@ dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 __global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const LayerMarker layer_for_errors)
 {
     wait_for_previous_kernel(layer_for_errors);
-    const dn__step_params params = *train.params;
-    const dn__param_chunk parameters = train.chunks[blockIdx.x];
+    const dn__step_params params = *train.step_params;
+    const dn__param_chunk parameters = train.param_chunks[blockIdx.x];
     for (int i = threadIdx.x; i < parameters.count; i += THREADS)
         dn__update_at(&train, &params, &parameters, parameters.first + i);
 }
@@ -7478,9 +7491,9 @@ dn_status update(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
     const Gpu *gpu = gpu_of(plan);
-    if (!plan->train->chunk_count)
+    if (!plan->train->param_chunk_count)
         return DN_OK;
-    const LaunchConfig config = {dim3(plan->train->chunk_count), dim3(THREADS), 0, AFTER_PREVIOUS};
+    const LaunchConfig config = {dim3(plan->train->param_chunk_count), dim3(THREADS), 0, AFTER_PREVIOUS};
     return check(gpu, launch(gpu, config, update_kernel, *plan->train, marker_outside_layers(gpu)),
                  "update the weights", error);
 }
@@ -7536,7 +7549,7 @@ cudaError_t launch_repack(const dn__plan *plan, int first, int count, int max_fi
     const Gpu *gpu = gpu_of(plan);
     LaunchConfig config = linear_grid(dn__round_up(max_filters, 8) * 32, AFTER_PREVIOUS);
     config.grid.y = count;
-    return launch(gpu, config, repack_kernel, gpu->training->repack_jobs + first, plan->train->values,
+    return launch(gpu, config, repack_kernel, gpu->training->repack_jobs + first, plan->train->parameters,
                   marker_outside_layers(gpu));
 }
 
@@ -7769,7 +7782,7 @@ const Algorithm *const algorithms[] = {
     &elementwise_algorithm,
     &gather_channels_algorithm,
     &pad_algorithm,
-    &map_algorithm,
+    &strided_elementwise_algorithm,
     &reduce_algorithm,
     &row_softmax_algorithm,
     &top_k_algorithm,
@@ -7986,7 +7999,7 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
 size_t partition_pinned(const dn__plan *plan, char *memory)
 {
     Gpu *gpu = gpu_of(plan);
-    const size_t candidates = plan->grid_count ? (size_t)plan->options.batch * PINNED_CANDIDATES : 0;
+    const size_t candidates = plan->head_count ? (size_t)plan->options.batch * PINNED_CANDIDATES : 0;
     BumpAllocator pinned = {memory, 2 * STAGING_BYTES};
     if (plan->train)
         gpu->running_layer = pinned.allocate<int>(1);

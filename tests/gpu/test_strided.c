@@ -28,7 +28,7 @@ static dn__op *add_op(trial *t, dn__op_kind kind)
 static dn__op *add_strided(trial *t, dn__op_kind kind, int inner, int rank, const int *shape)
 {
     dn__op *op = add_op(t, kind);
-    op->strided.inner = inner;
+    op->strided.inner_rank = inner;
     op->strided.rank = rank;
     op->strided.scale = random_between(&t->random, .2f, 1);
     memcpy(op->strided.shape, shape, rank * sizeof *shape);

@@ -60,8 +60,8 @@ static void print_words(const char *words, const char *before, const char *after
 
 static void print_key(const dn__key *key)
 {
-    int form = key->type & DN__FORM;
-    printf("| `%s` | %.*s | ", key->name, word_length(key->fallback), key->fallback);
+    int form = key->type & DN__FORM_MASK;
+    printf("| `%s` | %.*s | ", key->name, word_length(key->default_text), key->default_text);
     printf("%s | %s",
            key->type & DN__UNSUPPORTED ? "unsupported"
            : key->type & DN__IGNORED   ? "no effect"
@@ -70,7 +70,7 @@ static void print_key(const dn__key *key)
            key->meaning);
     if (form == DN__WORD) {
         printf(". One of ");
-        print_words(key->fallback, "`", "`");
+        print_words(key->default_text, "`", "`");
     }
     puts(form == DN__ACTIVATION ? ". See [Activations](#activations) |" : " |");
 }
@@ -84,7 +84,7 @@ static void print_keys(dn__keys first, dn__keys second)
     for (int use = 0; use < DN__COUNT(uses); use++)
         for (int i = 0; i < first.count + second.count; i++) {
             const dn__key *key = i < first.count ? &first.items[i] : &second.items[i - first.count];
-            if ((key->type & ~(DN__FORM | DN__LENIENT)) == uses[use])
+            if ((key->type & ~(DN__FORM_MASK | DN__LENIENT)) == uses[use])
                 print_key(key);
         }
 }

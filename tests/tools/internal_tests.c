@@ -38,7 +38,7 @@ static dn__value add_convolution(dn__builder *b, dn__value in)
 
 static void build_toy(dn__builder *b, int width, int height)
 {
-    const toy_model *model = b->description->content;
+    const toy_model *model = b->parsed_model->content;
     if (!dn__begin_graph(b, LAYERS))
         return;
     dn__planar_value(b, CHANNELS, height ? height : 1, width ? width : WIDTH, NULL);
@@ -62,9 +62,9 @@ static void build_toy(dn__builder *b, int width, int height)
     }
 }
 
-static void locate_in_toy(const dn__description *description, int layer, char *text, size_t size)
+static void locate_in_toy(const dn__parsed_model *parsed_model, int layer, char *text, size_t size)
 {
-    snprintf(text, size, "%s, at \"%s\":", description->name, layer < 0 ? "input" : layer_names[layer]);
+    snprintf(text, size, "%s, at \"%s\":", parsed_model->name, layer < 0 ? "input" : layer_names[layer]);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the contract fixes the types */
@@ -77,9 +77,9 @@ static dn_status read_toy_parameter(const dn__weights *weights, const dn__parame
     return DN_OK;
 }
 
-static uint64_t checksum_toy(const dn__description *description, uint64_t sum)
+static uint64_t checksum_toy(const dn__parsed_model *parsed_model, uint64_t sum)
 {
-    return dn__hash64(sum + ((const toy_model *)description->content)->type);
+    return dn__hash64(sum + ((const toy_model *)parsed_model->content)->type);
 }
 
 static const dn__front_end toy_front_end = {
@@ -93,7 +93,7 @@ static dn_status load_toy(dn_net **net, const toy_model *toy, const dn_options *
     dn_status status = dn__net_begin_load(net, options, error);
     if (!status) {
         dn__model *model = (*net)->model;
-        model->description = (dn__description){.front_end = &toy_front_end, .content = toy, .name = "toy"};
+        model->parsed_model = (dn__parsed_model){.front_end = &toy_front_end, .content = toy, .name = "toy"};
         status = dn__model_build(model, &model->options, &(*net)->graph, &(*net)->arena, NULL, error);
     }
     if (!status)
