@@ -1471,7 +1471,8 @@ DN__MATH float dn__negative_slope(dn__activation activation)
     }
 }
 
-/* An activation function's value at x. */
+/* An activation function's value at x. RELIE (a leaky ReLU with a slope of 0.01), LOGGY, RAMP, HARDTAN, LHTAN, PLSE and
+ * STAIR are Darknet's names. */
 DN__MATH float dn__activate(dn__activation activation, float x)
 {
     switch (activation) {
@@ -1696,15 +1697,15 @@ typedef enum dn__op_kind {
                                     delta src[2]. No dst */
     /* In the rest, x is the delta of the forward op's output, and y = the delta of one of its operands + src[1], which
      * is optional. src[2] is the tensor of the forward pass that the comment names. */
-    DN__OP_BATCH_NORM_BACKWARD,        /* the input. It also adds to the deltas of the scales and biases */
-    DN__OP_ACTIVATE_BACKWARD,          /* the input */
-    DN__OP_ADD_BACKWARD_FIRST,         /* the second operand, for its shape */
-    DN__OP_ADD_BACKWARD_SECOND,        /* none */
-    DN__OP_MULTIPLY_BACKWARD_GATE,     /* the first operand; y is the delta of the second, which was broadcast */
-    DN__OP_POOL_BACKWARD,              /* the input of a max pool, and none for a mean */
-    DN__OP_CHANNEL_MAX_BACKWARD,       /* the input */
-    DN__OP_COPY_BACKWARD,              /* none */
-    DN__OP_NORMALIZE_CHANNELS_BACKWARD /* the input for DN__NORMALIZE_RELU, and otherwise the output */
+    DN__OP_BATCH_NORM_BACKWARD,         /* the input. It also adds to the deltas of the scales and biases */
+    DN__OP_ACTIVATE_BACKWARD,           /* the input */
+    DN__OP_ADD_BACKWARD_FIRST,          /* the second operand, for its shape */
+    DN__OP_ADD_BACKWARD_SECOND,         /* none */
+    DN__OP_MULTIPLY_BACKWARD_BROADCAST, /* the first operand; y is the delta of the second, which was broadcast */
+    DN__OP_POOL_BACKWARD,               /* the input of a max pool, and none for a mean */
+    DN__OP_CHANNEL_MAX_BACKWARD,        /* the input */
+    DN__OP_COPY_BACKWARD,               /* none */
+    DN__OP_NORMALIZE_CHANNELS_BACKWARD  /* the input for DN__NORMALIZE_RELU, and otherwise the output */
 } dn__op_kind;
 
 /* The two backward modes give the delta of a convolution's input. They read its weights with filters and channels
@@ -2786,7 +2787,7 @@ DN__MATH float dn__apply_function(dn__function function, float a, float b, float
 }
 
 /* The product of the lengths of a strided op's first `axes` axes. */
-DN__MATH int dn__loop_count(const dn__strided_params *p, int axes)
+DN__MATH int dn__outer_loop_count(const dn__strided_params *p, int axes)
 {
     int count = 1;
     for (int axis = 0; axis < axes; axis++)
@@ -2852,16 +2853,17 @@ DN__MATH float dn__reduce_output(const dn__op *op, int n, const dn__cursors *at,
     return (float)result;
 }
 
-/* The softmax of scale * x, along the `length` values of one row of operand 0. */
+/* The softmax of scale * x, along the `length` values of one row of operand 0. dn__operand(op, n, at, 0, 0, i) loads
+ * the row's x[i]. */
 DN__MATH void dn__strided_softmax(const dn__op *op, int n, const dn__cursors *at, int length)
 {
-    float scale = op->strided.scale, most = -FLT_MAX, sum = 0;
+    float scale = op->strided.scale, max_logit = -FLT_MAX, sum = 0;
     for (int i = 0; i < length; i++)
-        most = dn__maxf(most, scale * dn__operand(op, n, at, 0, 0, i));
+        max_logit = dn__maxf(max_logit, scale * dn__operand(op, n, at, 0, 0, i));
     for (int i = 0; i < length; i++)
-        sum += expf(scale * dn__operand(op, n, at, 0, 0, i) - most);
+        sum += expf(scale * dn__operand(op, n, at, 0, 0, i) - max_logit);
     for (int i = 0; i < length; i++)
-        dn__put_result(op, n, at, i, expf(scale * dn__operand(op, n, at, 0, 0, i) - most) / sum);
+        dn__put_result(op, n, at, i, expf(scale * dn__operand(op, n, at, 0, 0, i) - max_logit) / sum);
 }
 
 /* Whether element i of a row of DN__OP_TOP_K ranks below element j. Of equal values, the later does. */
@@ -2964,7 +2966,8 @@ DN__MATH float dn__sample_position(const dn__strided_params *p, float coordinate
 }
 
 /* One output of DN__OP_GRID_SAMPLE: bilinear interpolation in operand 0, at the x of operand 1 and the y of operand 2.
- * Pixels outside the input count as 0. With `nearest`, x and y are rounded first, so one pixel has all the weight. */
+ * Pixels outside the input count as 0. With `nearest`, x and y are rounded first, so one pixel has all the weight.
+ * dn__operand's last three arguments are the operand's number, and offsets along its last two axes. */
 DN__MATH float dn__grid_sample_output(const dn__op *op, int n, const dn__cursors *at, int rows, int columns)
 {
     float x = dn__sample_position(&op->strided, dn__operand(op, n, at, 1, 0, 0), columns);
@@ -2995,6 +2998,7 @@ DN__MATH void dn__strided_row(const dn__op *op, int n, int row)
     case DN__OP_GATHER: value = dn__gather_output(op, n, &at, before_last, last); break;
     case DN__OP_GRID_SAMPLE: value = dn__grid_sample_output(op, n, &at, before_last, last); break;
     default:
+        /* Elementwise: operands 0, 1 and 2, each read at an offset of (0, 0) from its position in `at`. */
         value = dn__apply_function(p->function, dn__operand(op, n, &at, 0, 0, 0), dn__operand(op, n, &at, 1, 0, 0),
                                    dn__operand(op, n, &at, 2, 0, 0), p->scale);
         value = dn__activate(op->activation, value);
@@ -3324,7 +3328,7 @@ DN__MATH int dn__same_height_and_width(const dn__tensor *a, const dn__tensor *b)
 }
 
 /* Whether each output of an op is one of its input's values. Rounding before it or after it is then the same, and it
- * runs in any type. A copy counts only if both its ranges start at a multiple of 16 channels, and so on a block. */
+ * runs in any type. A copy counts only if both its ranges start on a block, at a multiple of 16 channels. */
 DN__MATH int dn__only_moves_values(const dn__op *op)
 {
     switch (op->kind) {
@@ -3345,12 +3349,12 @@ DN__MATH int dn__row_count(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
     if (dn__is_strided(op->kind))
-        return dn__loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
+        return dn__outer_loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
     if (op->kind == DN__OP_NORMALIZE_CHANNELS)
         return in->h * in->w;
     if (op->kind != DN__OP_SOFTMAX)
         return 0;
-    if (op->softmax.axis == DN__SOFTMAX_TREE)
+    if (op->softmax.axis == DN__SOFTMAX_TREE) /* YOLO9000's tree of classes, with a softmax for each set of siblings */
         return dn__size(in); /* one for each class, of which only those of first siblings are not empty */
     return op->softmax.axis == DN__SOFTMAX_FLAT ? op->softmax.groups : in->h * in->w;
 }
@@ -3526,12 +3530,12 @@ DN__MATH dn__yuv_encoding dn__yuv_encoding_of(const dn_image *image)
 DN__MATH void dn__yuv_to_rgb(const dn__yuv_encoding *e, float values[3])
 {
     float luma = (values[0] - e->black) * (1 / e->luma_range);
-    float blue = (values[1] - 128.f / 255) * (2 * (1 - e->blue_weight) / e->chroma_range);
-    float red = (values[2] - 128.f / 255) * (2 * (1 - e->red_weight) / e->chroma_range);
-    values[0] = dn__saturate(luma + red);
-    values[1] =
-        dn__saturate(luma - (e->red_weight * red + e->blue_weight * blue) * (1 / (1 - e->red_weight - e->blue_weight)));
-    values[2] = dn__saturate(luma + blue);
+    float blue_difference = (values[1] - 128.f / 255) * (2 * (1 - e->blue_weight) / e->chroma_range);
+    float red_difference = (values[2] - 128.f / 255) * (2 * (1 - e->red_weight) / e->chroma_range);
+    values[0] = dn__saturate(luma + red_difference);
+    values[1] = dn__saturate(luma - (e->red_weight * red_difference + e->blue_weight * blue_difference) *
+                                        (1 / (1 - e->red_weight - e->blue_weight)));
+    values[2] = dn__saturate(luma + blue_difference);
 }
 
 /* Replaces red, green and blue by Y, U and V. */
@@ -3915,7 +3919,7 @@ static void dn__copy_permissions(const char *from, const char *to, int writable)
 }
 static inline void dn__sleep_ms(int milliseconds) { (void)milliseconds; }
 static int64_t dn__seek(FILE *file, int64_t offset, int origin) { return (void)file, (void)offset, (void)origin, -1; }
-static size_t dn__machine_bytes(void) { return 0; }
+static size_t dn__machine_memory_bytes(void) { return 0; }
 
 #else
 static double dn__seconds(void)
@@ -4179,7 +4183,7 @@ static int64_t dn__seek(FILE *file, int64_t offset, int origin)
 
 #ifndef _WIN32
 /* Reads the start of a small system file. One that is missing reads as empty. */
-static const char *dn__system_file(const char *path, char *text, size_t size)
+static const char *dn__read_system_file(const char *path, char *text, size_t size)
 {
     FILE *file = fopen(path, "r");
     text[file ? fread(text, 1, size - 1, file) : 0] = 0;
@@ -4195,10 +4199,10 @@ static double dn__own_cgroup_limit(const char *folder, int of_cpus, int is_unifi
     static const char files[2][2][24] = {{"memory.limit_in_bytes", "memory.max"}, {"cpu.cfs_quota_us", "cpu.max"}};
     char path[1200], text[64], *rest;
     snprintf(path, sizeof path, "%s/%s", folder, files[of_cpus][is_unified]);
-    double limit = (double)strtoll(dn__system_file(path, text, sizeof text), &rest, 10);
+    double limit = (double)strtoll(dn__read_system_file(path, text, sizeof text), &rest, 10);
     snprintf(path, sizeof path, "%s/cpu.cfs_period_us", folder);
     if (of_cpus && limit > 0)
-        limit /= fmax((double)strtoll(is_unified ? rest : dn__system_file(path, text, sizeof text), NULL, 10), 1);
+        limit /= fmax((double)strtoll(is_unified ? rest : dn__read_system_file(path, text, sizeof text), NULL, 10), 1);
     return limit > 0 ? limit : DBL_MAX;
 }
 
@@ -4232,12 +4236,13 @@ static double dn__cgroup_limit(const char *root, const char *groups, int of_cpus
 static double dn__container_limit(int of_cpus)
 {
     char groups[4096];
-    return dn__cgroup_limit("/sys/fs/cgroup", dn__system_file("/proc/self/cgroup", groups, sizeof groups), of_cpus);
+    return dn__cgroup_limit("/sys/fs/cgroup", dn__read_system_file("/proc/self/cgroup", groups, sizeof groups),
+                            of_cpus);
 }
 #endif
 
 /* The memory of the machine, or of our container. 0 if it is not known. */
-static size_t dn__machine_bytes(void)
+static size_t dn__machine_memory_bytes(void)
 {
 #ifdef _WIN32
     MEMORYSTATUSEX status;
@@ -4296,7 +4301,7 @@ typedef pthread_t dn__thread_handle;
 typedef struct dn__condition {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    long process; /* the id of the process that opened it */
+    long owner_pid; /* the id of the process that opened it */
 } dn__condition;
 #endif
 
@@ -4329,7 +4334,7 @@ static DWORD WINAPI dn__thread_entry(void *thread)
 }
 
 /* The number of CPUs in the process's affinity mask, or 0 if that holds all of them. */
-static int dn__confined_cpus(void)
+static int dn__affinity_cpu_count(void)
 {
     DWORD_PTR allowed, all;
     int count = 0;
@@ -4346,7 +4351,7 @@ static void dn__choose_processor_group(const dn__thread *thread)
 {
     const int groups = GetActiveProcessorGroupCount();
     GROUP_AFFINITY affinity;
-    if (groups < 2 || dn__confined_cpus() || !GetThreadGroupAffinity(GetCurrentThread(), &affinity))
+    if (groups < 2 || dn__affinity_cpu_count() || !GetThreadGroupAffinity(GetCurrentThread(), &affinity))
         return;
     const WORD own = affinity.Group;
     int index = thread->index, cpus;
@@ -4403,7 +4408,8 @@ static void dn__condition_wait(dn__condition *condition, int *word, int old)
 
 static int dn__cpu_count(void)
 {
-    return dn__confined_cpus() ? dn__confined_cpus() : dn__max((int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), 1);
+    return dn__affinity_cpu_count() ? dn__affinity_cpu_count()
+                                    : dn__max((int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), 1);
 }
 
 #else
@@ -4467,7 +4473,7 @@ static void dn__thread_yield(void) { sched_yield(); }
 /* Initialises a condition variable and its mutex. Returns whether it could. */
 static int dn__condition_open(dn__condition *condition)
 {
-    condition->process = getpid();
+    condition->owner_pid = getpid();
     if (pthread_mutex_init(&condition->lock, NULL))
         return 0;
     if (!pthread_cond_init(&condition->changed, NULL))
@@ -4478,7 +4484,7 @@ static int dn__condition_open(dn__condition *condition)
 
 static void dn__condition_close(dn__condition *condition)
 {
-    if (condition->process != getpid())
+    if (condition->owner_pid != getpid())
         return;
     pthread_cond_destroy(&condition->changed);
     pthread_mutex_destroy(&condition->lock);
@@ -4486,7 +4492,7 @@ static void dn__condition_close(dn__condition *condition)
 
 static void dn__condition_broadcast(dn__condition *condition)
 {
-    if (condition->process != getpid())
+    if (condition->owner_pid != getpid())
         return;
     pthread_mutex_lock(&condition->lock);
     pthread_cond_broadcast(&condition->changed);
@@ -4511,7 +4517,7 @@ static int dn__cpu_count(void)
 {
     char text[4096];
     int count = (int)sysconf(_SC_NPROCESSORS_ONLN), allowed = 0;
-    const char *mask = strstr(dn__system_file("/proc/self/status", text, sizeof text), "Cpus_allowed:");
+    const char *mask = strstr(dn__read_system_file("/proc/self/status", text, sizeof text), "Cpus_allowed:");
     for (const char *c = mask ? strchr(mask, ':') : ""; *c && *c != '\n'; c++)
         for (int bits = *c >= 'a' ? *c - 'a' + 10 : *c >= '0' && *c <= '9' ? *c - '0' : 0; bits; bits >>= 1)
             allowed += bits & 1;
@@ -4537,18 +4543,18 @@ typedef struct dn__allocation {
 } dn__allocation;
 
 /* Sizes stop growing at this one, which is never granted, instead of wrapping round. */
-#define DN__TOO_MUCH (SIZE_MAX / 2)
+#define DN__SATURATED_BYTES (SIZE_MAX / 2)
 
-/* count * item_bytes, saturating at DN__TOO_MUCH. */
+/* count * item_bytes, saturating at DN__SATURATED_BYTES. */
 static size_t dn__array_bytes(uint64_t count, size_t item_bytes)
 {
-    return item_bytes && count >= DN__TOO_MUCH / item_bytes ? DN__TOO_MUCH : (size_t)count * item_bytes;
+    return item_bytes && count >= DN__SATURATED_BYTES / item_bytes ? DN__SATURATED_BYTES : (size_t)count * item_bytes;
 }
 
-/* a + b, saturating at DN__TOO_MUCH. */
+/* a + b, saturating at DN__SATURATED_BYTES. */
 static size_t dn__add_bytes(uint64_t a, uint64_t b)
 {
-    return a >= DN__TOO_MUCH || b >= DN__TOO_MUCH - a ? DN__TOO_MUCH : (size_t)(a + b);
+    return a >= DN__SATURATED_BYTES || b >= DN__SATURATED_BYTES - a ? DN__SATURATED_BYTES : (size_t)(a + b);
 }
 
 static dn_status dn__out_of_memory(dn_error *error, size_t bytes)
@@ -4563,8 +4569,9 @@ static void *dn__allocate(const dn_hooks *hooks, size_t bytes)
 {
     const size_t extra = sizeof(dn__allocation) + DN__ALIGNMENT;
     int hooked = hooks && hooks->allocate && hooks->release;
-    size_t machine = !hooked && bytes > 256 << 20 ? dn__machine_bytes() : 0; /* Linux would grant more, and then kill */
-    if (bytes >= DN__TOO_MUCH || (machine && bytes > machine))
+    size_t machine =
+        !hooked && bytes > 256 << 20 ? dn__machine_memory_bytes() : 0; /* Linux would grant more, and then kill */
+    if (bytes >= DN__SATURATED_BYTES || (machine && bytes > machine))
         return NULL;
     char *start = (char *)(hooked ? hooks->allocate(hooks->user, bytes + extra) : malloc(bytes + extra));
     if (!start)
@@ -4809,12 +4816,13 @@ static void dn__parallel_for(dn__thread_pool *pool, int tasks, dn__task *task, v
     }
     dn__wake_workers(pool, task, context);
     dn__run_tasks(pool, 0);
-    dn__atomic_add(&pool->generation, 1); /* no more workers may join; wait for those that have */
+    /* A new generation closes this job to further workers. `busy` counts those that are still in it. */
+    dn__atomic_add(&pool->generation, 1);
     for (unsigned spins = 1; dn__atomic_get(&pool->busy); spins++) {
         dn__pause();
         if (spins % 256)
             continue;
-        if (dn__lost_in_fork(&pool->workers[1].thread))
+        if (dn__lost_in_fork(&pool->workers[1].thread)) /* a forked child has no workers to wait for */
             pool->busy = 0;
         dn__thread_yield();
     }
@@ -5115,7 +5123,7 @@ static int dn__stem_length(const char *path)
 }
 
 /* Appends an ending to a path. Returns 0 if the result is too long. */
-static int dn__path_with(char longer[DN__MAX_PATH], const char *path, const char *ending)
+static int dn__path_with_suffix(char longer[DN__MAX_PATH], const char *path, const char *ending)
 {
     return snprintf(longer, DN__MAX_PATH, "%s%s", path, ending) < DN__MAX_PATH;
 }
@@ -5147,12 +5155,12 @@ static int dn__draft_begin(dn_draft *draft, const char *path, int replaces_link)
 {
     *draft->path = *draft->target = 0;
     if (dn__is_stream(path))
-        return dn__path_with(draft->path, path, "") ? 0 : ENAMETOOLONG;
-    int failure = dn__path_with(draft->target, path, "") ? dn__follow_links(draft->target) : ENAMETOOLONG;
+        return dn__path_with_suffix(draft->path, path, "") ? 0 : ENAMETOOLONG;
+    int failure = dn__path_with_suffix(draft->target, path, "") ? dn__follow_links(draft->target) : ENAMETOOLONG;
     if (!failure && dn__is_folder(path))
         failure = EISDIR;
     if (!failure && replaces_link && strcmp(draft->target, path))
-        dn__path_with(draft->target, path, "");
+        dn__path_with_suffix(draft->target, path, "");
     else if (!failure && dn__is_read_only(path))
         failure = EACCES;
     if (!failure)
@@ -5187,6 +5195,7 @@ static int dn__draft_rename(dn_draft *draft, const char *path)
     return failure;
 }
 
+/* Starts an atomic write. A draft is a temporary file, draft->path, that is later renamed to draft->target. */
 DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error *error)
 {
     if (draft)
@@ -5197,14 +5206,15 @@ DARKNET_API dn_status dn_draft_begin(dn_draft *draft, const char *path, dn_error
     return failure ? dn__file_error(error, path, "write it", failure) : DN_OK;
 }
 
-/* Renames the temporary file to its target. It first waits for the disk only if that replaces a file, as a power cut
- * could otherwise lose both. Does nothing if no rename is pending, as for a device or a pipe. */
+/* Ends an atomic write: renames the draft, which is the temporary file, to its target. It first waits for the disk only
+ * if that replaces a file, as a power cut could otherwise lose both. Does nothing if no rename is pending, as for a
+ * device or a pipe. */
 DARKNET_API dn_status dn_draft_commit(dn_draft *draft, dn_error *error)
 {
     char target[DN__MAX_PATH];
     if (!draft)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_draft_commit needs a draft");
-    dn__path_with(target, draft->target, "");
+    dn__path_with_suffix(target, draft->target, /* ending */ ""); /* a copy, as the calls below clear draft->target */
     int failure = dn__file_exists(target) ? dn__sync_file(draft->path) : 0;
     if (failure)
         dn_draft_discard(draft);
@@ -5373,7 +5383,7 @@ static int dn__blank_bytes(const char *s)
 }
 
 /* The length in bytes of the blanks at the start of a string. */
-static size_t dn__blanks(const char *s)
+static size_t dn__leading_blank_bytes(const char *s)
 {
     size_t length = 0;
     while (dn__blank_bytes(s + length))
@@ -5384,9 +5394,9 @@ static size_t dn__blanks(const char *s)
 /* Removes the blanks at both ends, in place. */
 static char *dn__trim(char *s)
 {
-    s += dn__blanks(s);
+    s += dn__leading_blank_bytes(s);
     char *end = s;
-    for (char *c = s; *c; c += dn__blanks(c))
+    for (char *c = s; *c; c += dn__leading_blank_bytes(c))
         end = ++c;
     *end = 0;
     return s;
@@ -5419,7 +5429,7 @@ static char *dn__text_line(dn__text *text)
 /* Reads a text file, and fills in its trimmed lines, which live in the arena. */
 static dn_status dn__read_lines(dn_lines *lines, dn__reader *source, dn__arena *arena, dn_error *error)
 {
-    dn__text text = {source->name, NULL, 0};
+    dn__text text = {source->name, /* rest */ NULL, /* line */ 0};
     const char **items = NULL;
     if (source->size)
         DN__TRY(dn__text_read(&text, source, "text", DN__MAX_LIST_MIB, arena, error));
@@ -5572,7 +5582,7 @@ DARKNET_API int dn_edit_distance(const char *a, const char *b)
 
 /* Makes the closest of a list such as "one|two|three" the "did you mean" hint, if it is closer to the misspelt word
  * than all so far. A misspelt word of 40 bytes or more gets no hint. */
-static void dn__consider_words(dn__spelling_hint *spelling, const char *words)
+static void dn__update_spelling_hint(dn__spelling_hint *spelling, const char *words)
 {
     for (; words && strlen(spelling->word) < 40; words = dn__next_word(words)) {
         int length = (int)strcspn(words, "|"), distance = dn__edit_distance(spelling->word, words, (size_t)length);
@@ -5615,7 +5625,7 @@ static const char *dn__scan_number(const char *s, const char *points, double *nu
 }
 
 /* Advice for text that should be numbers, if it holds one of a word processor's dashes; or else "". */
-static const char *dn__dash_advice(const char *text)
+static const char *dn__minus_sign_advice(const char *text)
 {
     return strstr(text, "\xe2\x88\x92") || strstr(text, "\xe2\x80\x93") ? "; type its minus sign as a plain hyphen, -"
                                                                         : "";
@@ -5739,10 +5749,10 @@ typedef struct dn__tile_row {
 
 #define DN__MAX_LANES 16
 #define DN__MAX_TILE 6       /* m */
-#define DN__STRIDED_TILE 4   /* the only m at a stride of 2 */
+#define DN__STRIDE_2_TILE 4  /* the only m at a stride of 2 */
 #define DN__TILES_PER_CALL 8 /* the most tiles times their stride in one call of winograd_in */
 #define DN__TILE_SPAN(m, stride) (((m)-1) * (stride) + 3) /* the inputs along one side */
-#define DN__MAX_SPAN DN__TILE_SPAN(DN__STRIDED_TILE, 2)
+#define DN__MAX_SPAN DN__TILE_SPAN(DN__STRIDE_2_TILE, 2)
 
 /* The fp32 kernels of inference, for one instruction set. The section Inference kernels describes each. */
 typedef struct dn__kernels {
@@ -5959,14 +5969,14 @@ typedef struct dn__task_region {
 
 /* How some rows of an op's output can be split into tasks, spatially and by channels, and roughly at what cost. */
 typedef struct dn__work_estimate {
-    int spatial_units;    /* the rows, pixels or tiles that can be split */
-    int min_parts;        /* the fewest spatial parts, with which each fits the workspace */
-    int block_multiple;   /* a task's blocks are a multiple of this */
-    size_t scratch;       /* the floats of workspace, for these rows or fewer */
-    double cycles;        /* of the arithmetic itself */
-    double weight_cycles; /* of fetching or transforming the weights, which each spatial part repeats */
-    double input_cycles;  /* of fetching or transforming the input, which each channel part repeats */
-    int keeps_input;      /* a thread does not repeat the latter for further channel parts of one spatial part */
+    int spatial_units;     /* the rows, pixels or tiles that can be split */
+    int min_spatial_parts; /* the fewest spatial parts, with which each fits the workspace */
+    int block_multiple;    /* a task's blocks are a multiple of this */
+    size_t scratch_floats; /* the floats of workspace, for these rows or fewer */
+    double cycles;         /* of the arithmetic itself */
+    double weight_cycles;  /* of fetching or transforming the weights, which each spatial part repeats */
+    double input_cycles;   /* of fetching or transforming the input, which each channel part repeats */
+    int keeps_input;       /* a thread does not repeat the latter for further channel parts of one spatial part */
 } dn__work_estimate;
 
 #define DN__MAX_CHAIN 6
@@ -6052,7 +6062,7 @@ static float *dn__row(const dn__row_view *rows, int block, int y)
 }
 
 /* The size of `elements` values of a tensor's type, counted in floats. */
-static size_t dn__as_floats(const dn__tensor *t, size_t elements)
+static size_t dn__size_in_floats(const dn__tensor *t, size_t elements)
 {
     return elements * dn__type_bytes(t->type) / sizeof(float);
 }
@@ -6060,8 +6070,8 @@ static size_t dn__as_floats(const dn__tensor *t, size_t elements)
 /* All rows of image n of a tensor. */
 static dn__row_view dn__row_view_of(const dn__tensor *t, int n)
 {
-    dn__row_view rows = {t->data ? (float *)t->data + dn__as_floats(t, n * t->image_stride) : NULL,
-                         dn__as_floats(t, t->block_stride), dn__as_floats(t, t->w * t->pixel_stride), 0};
+    dn__row_view rows = {t->data ? (float *)t->data + dn__size_in_floats(t, n * t->image_stride) : NULL,
+                         dn__size_in_floats(t, t->block_stride), dn__size_in_floats(t, t->w * t->pixel_stride), 0};
     return rows;
 }
 
@@ -6093,7 +6103,7 @@ static int dn__part_row(const dn__task_region *r, int end)
 
 /* Pads an array's length to an odd number of 64-byte cache lines. Arrays that are walked side by side must not lie a
  * power of two apart, or they evict each other from the cache. */
-static size_t dn__pad_to_odd_lines(size_t floats) { return dn__round_up(floats, 32) + 16; }
+static size_t dn__pad_to_odd_cache_lines(size_t floats) { return dn__round_up(floats, 32) + 16; }
 
 /* The arguments of a window kernel for one block of a region. The caller sets `out`. */
 static dn__window_args dn__window_args_of(const dn__op *op, const dn__task_region *r, int block)
@@ -6191,7 +6201,8 @@ static size_t dn__panel_floats(const dn__cpu *cpu, const dn__op *op)
 /* Moves values between the panel that starts at filter `first` and an array of the same filters in the order of a
  * weights file (dn__weight_index). Given `unpacked`, it packs those weights. Given `deltas` instead, training's sums of
  * weight gradients, the panel holds more such gradients, and is added to them. */
-static void dn__transfer_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *unpacked, float *deltas)
+static void dn__pack_or_unpack_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *unpacked,
+                                     float *deltas)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
     int lanes = cpu->lanes, taps = dn__taps(op), group_channels = op->src[0].c / op->conv.groups,
@@ -6230,7 +6241,7 @@ static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, const
         memcpy(panel.biases, biases, filters * sizeof(float));
     if (filters < width || op->conv.groups > 1)
         memset(panel.weights, 0, width * dn__panel_depth(cpu, op) * sizeof(float));
-    dn__transfer_panel(cpu, op, first, weights, NULL);
+    dn__pack_or_unpack_panel(cpu, op, first, weights, NULL);
     return width;
 }
 
@@ -6248,7 +6259,7 @@ static const dn__packing dn__panel_packing = {DN__PANEL_LAYOUT, dn__panel_floats
 
 /* The negative slope with which a kernel applies the op's activation in registers: 1, for none, unless it is a ReLU or
  * a leaky ReLU. */
-static float dn__fused_slope(const dn__op *op)
+static float dn__fused_relu_slope(const dn__op *op)
 {
     return dn__negative_slope(op->activation) < 0 ? 1 : dn__negative_slope(op->activation);
 }
@@ -6258,12 +6269,12 @@ static float dn__fused_slope(const dn__op *op)
 static void dn__conv_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int block, int y, int x,
                               int pixels)
 {
-    size_t skip = (size_t)x * cpu->lanes;
-    float *out = dn__row(&r->out, block, y) + skip;
+    size_t column_offset = (size_t)x * cpu->lanes;
+    float *out = dn__row(&r->out, block, y) + column_offset;
     if (dn__negative_slope(op->activation) < 0) /* not linear, ReLU or leaky, which the kernels fuse */
         cpu->kernels->activate(out, out, pixels, op->activation);
     if (op->src[1].c)
-        cpu->kernels->add(out, out, dn__row(&r->in2, block, y) + skip, pixels, /* alpha */ 1, /* beta */ 1);
+        cpu->kernels->add(out, out, dn__row(&r->in2, block, y) + column_offset, pixels, /* alpha */ 1, /* beta */ 1);
     cpu->kernels->activate(out, out, pixels, op->conv.residual_activation);
 }
 
@@ -6284,7 +6295,7 @@ static void dn__depthwise_run(const dn__cpu *cpu, const dn__op *op, const dn__ta
     for (int block = r->first_block; block < r->end_block; block++) {
         args.in = dn__row(&r->in, block, r->in.top);
         args.out = dn__row(&r->out, block, args.top);
-        cpu->kernels->depthwise(&args, panel.weights, panel.biases, dn__fused_slope(op));
+        cpu->kernels->depthwise(&args, panel.weights, panel.biases, dn__fused_relu_slope(op));
         dn__conv_epilogue(cpu, op, r, block, args.top, 0, (args.bottom - args.top) * op->dst.w);
         panel.biases += cpu->lanes;
         panel.weights += (size_t)cpu->lanes * dn__taps(op);
@@ -6311,7 +6322,7 @@ static dn__work_estimate dn__planar_estimate(const dn__cpu *cpu, const dn__op *o
 {
     const double row_floats = (double)op->src[0].c * op->src[0].w * op->y.stride + 2. * cpu->lanes * op->dst.w;
     dn__work_estimate estimate = dn__estimate_by_rows(op, rows, 2 + dn__fan_in(op) / 2., 0);
-    estimate.min_parts = dn__ceil_div(rows, (int)fmax((double)cpu->cache_floats * 3 / 8 / row_floats, 1));
+    estimate.min_spatial_parts = dn__ceil_div(rows, (int)fmax((double)cpu->cache_floats * 3 / 8 / row_floats, 1));
     estimate.block_multiple = dn__panel_vectors(cpu, op);
     return estimate;
 }
@@ -6336,8 +6347,9 @@ static dn__window_span dn__window_span_at(const dn__window *window, int first, i
     return span;
 }
 
-/* Computes a rectangle of one panel's output, without the taps in the padding. It goes row by row, or if it is too
- * narrow for a register tile, under 4 pixels, column by column. */
+/* Direct convolution of a planar (NCHW) input: computes a rectangle of one panel's output, without the taps in the
+ * padding. It goes row by row, or if it is too narrow for a register tile, under 4 pixels, column by column. A
+ * dn__window_span is the consecutive outputs along one axis that have the same taps inside the input. */
 static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, const dn__panel *panel,
                                  int block, dn__window_span y, dn__window_span x)
 {
@@ -6354,7 +6366,7 @@ static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn_
     p.weights_row_stride = tap_floats * op->x.size;
     p.weights = panel->weights + (has_taps ? y.first_tap * p.weights_row_stride + x.first_tap * tap_floats : 0);
     p.biases = panel->biases;
-    p.negative_slope = dn__fused_slope(op);
+    p.negative_slope = dn__fused_relu_slope(op);
     p.out_stride = r->out.block_stride;
     p.out_pixel_stride = by_columns ? r->out.row_stride : lanes;
     p.pixels = by_columns ? y.count : x.count;
@@ -6374,7 +6386,7 @@ static void dn__planar_rectangle(const dn__cpu *cpu, const dn__op *op, const dn_
  * in rectangles of outputs whose windows have the same taps inside the input: the interior, and those at the edges. */
 static void dn__planar_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
-    const int top = dn__part_row(r, 0), bottom = dn__part_row(r, 1);
+    const int top = dn__part_row(r, /* end */ 0), bottom = dn__part_row(r, /* end */ 1);
     dn__window_span y, x;
     for (int block = r->first_block; block < r->end_block; block += 2) {
         const dn__panel panel = dn__panel_at(cpu, op, block);
@@ -6414,19 +6426,19 @@ static int dn__k_slice_units(const dn__cpu *cpu) { return DN__K_SLICE_FLOATS / (
 
 /* The cost model of the im2col GEMM, for `rows` of the output. A spatial part has as many pixels as keep a slice of
  * their im2col matrix in 3/8 of L2, from two register tiles up to 768 pixels. That slice of K has `slice_vectors`
- * vectors, each of which is one tap of one input block. */
+ * vectors, each of which is one tap of one input block. `keeps_input` is 0, as each channel part repeats the im2col. */
 static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     int pixels = rows * op->dst.w, blocks = dn__blocks(&op->dst);
     int slice_vectors = dn__min(dn__blocks(&op->src[0]) * dn__taps(op), dn__k_slice_units(cpu));
     size_t depth = (size_t)slice_vectors * cpu->lanes;
-    size_t fitting = cpu->cache_floats * 3 / 8 / depth;
-    int max_pixels = dn__min(dn__clamp((int)fitting, 2 * cpu->kernels->tile_rows, 768), pixels);
+    size_t pixels_in_cache = cpu->cache_floats * 3 / 8 / depth;
+    int max_pixels = dn__min(dn__clamp((int)pixels_in_cache, 2 * cpu->kernels->tile_rows, 768), pixels);
     dn__work_estimate estimate;
-    estimate.min_parts = dn__ceil_div(pixels, max_pixels);
+    estimate.min_spatial_parts = dn__ceil_div(pixels, max_pixels);
     estimate.spatial_units = pixels;
     estimate.block_multiple = dn__panel_vectors(cpu, op);
-    estimate.scratch = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 1);
+    estimate.scratch_floats = dn__is_pointwise(op) ? 0 : depth * (max_pixels + 1);
     estimate.cycles = (double)pixels * blocks * (2 + (double)dn__panel_depth(cpu, op) / 2);
     estimate.weight_cycles = (double)dn__panel_depth(cpu, op) * blocks * cpu->lanes / 4;
     estimate.input_cycles = (double)pixels * dn__fan_in(op) / op->conv.groups * (dn__is_pointwise(op) ? .25 : .4);
@@ -6435,7 +6447,8 @@ static dn__work_estimate dn__gemm_estimate(const dn__cpu *cpu, const dn__op *op,
 }
 
 /* Points the GEMM at units [first, end) of K, for its pixels: in the input itself, or after im2col in the workspace. A
- * unit is one tap of one block of input channels. */
+ * unit is one tap of one block of input channels. The GEMM's arguments call the units blocks, and those of a last block
+ * that has too few channels to fill its lanes are partial. */
 static void dn__gemm_prepare_input(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
                                    const dn__panel *panel, int first, int end, int first_pixel, dn__gemm_args *p)
 {
@@ -6479,7 +6492,7 @@ static void dn__gemm_panels(const dn__cpu *cpu, const dn__op *op, const dn__task
                                dn__split_point(k_units, slice + 1, slices), first_pixel, &p);
         size_t depth = (size_t)p.blocks * lanes + (size_t)p.partial_blocks * p.partial_lanes;
         p.accumulate = slice > 0;
-        p.negative_slope = slice == slices - 1 ? dn__fused_slope(op) : 1;
+        p.negative_slope = slice == slices - 1 ? dn__fused_relu_slope(op) : 1;
         p.next_weights_stride = 64;
         for (int b = block; b < end; b += p.vectors) {
             p.vectors = dn__min(panel.vectors, end - b);
@@ -6542,8 +6555,8 @@ static dn__work_estimate dn__winograd_costs(const dn__cpu *cpu, const dn__op *op
     estimate.spatial_units = dn__winograd_tile_count(op, m);
     estimate.block_multiple = 2;
     estimate.keeps_input = 1;
-    estimate.scratch = 0;
-    estimate.min_parts = dn__ceil_div(estimate.spatial_units, dn__winograd_tiles_per_part(cpu, op, m));
+    estimate.scratch_floats = 0;
+    estimate.min_spatial_parts = dn__ceil_div(estimate.spatial_units, dn__winograd_tiles_per_part(cpu, op, m));
     estimate.cycles = positions * estimate.spatial_units * (filter_vectors / 2 + 4 * dn__blocks(&op->dst));
     estimate.weight_cycles = (m + 2) * (m + 2) * filter_vectors * 2.5 * cpu->lanes / 8;
     estimate.input_cycles = positions * estimate.spatial_units * 5 * dn__blocks(&op->src[0]);
@@ -6556,10 +6569,10 @@ static int dn__winograd_size(const dn__cpu *cpu, const dn__op *op)
 {
     double least =
         (double)op->dst.h * op->dst.w * 9 * (op->src[0].c * dn__blocks(&op->dst) / 2. + 2 * dn__blocks(&op->src[0]));
-    int best = 0, strided = op->x.stride > 1, largest = strided ? DN__STRIDED_TILE : DN__MAX_TILE;
+    int best = 0, strided = op->x.stride > 1, largest = strided ? DN__STRIDE_2_TILE : DN__MAX_TILE;
     for (int m = strided ? largest : 2; m <= largest; m += m == 2 ? 2 : 1) {
         dn__work_estimate costs = dn__winograd_costs(cpu, op, m);
-        double cycles = costs.cycles + costs.min_parts * costs.weight_cycles + costs.input_cycles;
+        double cycles = costs.cycles + costs.min_spatial_parts * costs.weight_cycles + costs.input_cycles;
         if (cycles < least) {
             least = cycles;
             best = m;
@@ -6586,10 +6599,10 @@ typedef struct dn__winograd_part {
     int first_tile, tiles;                             /* counted row by row */
     int slice_blocks;                                  /* the input blocks whose filters are transformed at a time */
     size_t inputs_stride, filters_stride, sums_stride; /* from position to position */
-    size_t inputs_offset;  /* the offset of the transformed inputs, [position][block][tile] */
-    size_t filters_offset; /* of one row of the transformed filters' positions, [column][channel][2 vectors] */
-    size_t sums_offset;    /* of their products, [position][2 vectors][tile] */
-    size_t end;            /* of the workspace */
+    size_t inputs_offset;    /* the offset of the transformed inputs, [position][block][tile] */
+    size_t filters_offset;   /* of one row of the transformed filters' positions, [column][channel][2 vectors] */
+    size_t sums_offset;      /* of their products, [position][2 vectors][tile] */
+    size_t workspace_floats; /* of the workspace */
 } dn__winograd_part;
 
 /* Lays out the workspace for `tiles` Winograd tiles of m x m outputs and n x n inputs. It holds the input transform's
@@ -6605,13 +6618,14 @@ static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *o
     w.first_tile = first_tile;
     w.tiles = tiles;
     w.slice_blocks = 128 / cpu->lanes;
-    w.inputs_stride = dn__pad_to_odd_lines(lanes * tiles * dn__blocks(&op->src[0]));
-    w.filters_stride = dn__pad_to_odd_lines(lanes * 2 * lanes * w.slice_blocks);
-    w.sums_stride = dn__pad_to_odd_lines(lanes * 2 * tiles);
-    w.inputs_offset = dn__pad_to_odd_lines(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
+    w.inputs_stride = dn__pad_to_odd_cache_lines(lanes * tiles * dn__blocks(&op->src[0]));
+    w.filters_stride = dn__pad_to_odd_cache_lines(lanes * 2 * lanes * w.slice_blocks);
+    w.sums_stride = dn__pad_to_odd_cache_lines(lanes * 2 * tiles);
+    w.inputs_offset =
+        dn__pad_to_odd_cache_lines(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
     w.filters_offset = w.inputs_offset + n * n * w.inputs_stride;
     w.sums_offset = w.filters_offset + (m + 2) * w.filters_stride;
-    w.end = w.sums_offset + n * n * w.sums_stride;
+    w.workspace_floats = w.sums_offset + n * n * w.sums_stride;
     return w;
 }
 
@@ -6621,7 +6635,9 @@ static dn__work_estimate dn__winograd_estimate(const dn__cpu *cpu, const dn__op 
     int m = dn__winograd_size(cpu, op);
     dn__work_estimate estimate = dn__winograd_costs(cpu, op, m);
     (void)rows; /* always all of them */
-    estimate.scratch = dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(estimate.spatial_units, estimate.min_parts)).end;
+    estimate.scratch_floats =
+        dn__winograd_layout(cpu, op, m, 0, dn__ceil_div(estimate.spatial_units, estimate.min_spatial_parts))
+            .workspace_floats;
     return estimate;
 }
 
@@ -6707,7 +6723,7 @@ static void dn__winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn_
         tiles.transformed = r->scratch + w->sums_offset + ((size_t)vector * w->tiles + i) * cpu->lanes;
         tiles.position_stride = w->sums_stride;
         cpu->kernels->winograd_out(&tiles, (const float *)op->weights + (size_t)block * cpu->lanes,
-                                   dn__fused_slope(op));
+                                   dn__fused_relu_slope(op));
         for (int y = tiles.top; y < dn__min(tiles.top + w->m, tiles.h); y++)
             dn__conv_epilogue(cpu, op, r, block, y, tiles.left, dn__min(tiles.count * w->m, tiles.w - tiles.left));
         i += tiles.count;
@@ -6848,7 +6864,7 @@ static void dn__shuffle_run(const dn__cpu *cpu, const dn__op *op, const dn__task
     int last = dn__min(r->end_block * cpu->lanes, dn__end_channel(op));
     if (last == op->dst.c)
         last = dn__blocks(&op->dst) * cpu->lanes;
-    for (int pixel = dn__part_row(r, 0) * op->dst.w; pixel < end; pixel += pixels_at_once)
+    for (int pixel = dn__part_row(r, /* end */ 0) * op->dst.w; pixel < end; pixel += pixels_at_once)
         for (int c = first, channel; c < last; c++) {
             const dn__tensor *source = dn__channel_source(op, dn__min(c, op->dst.c - 1), &channel);
             const float *in = (const float *)source->data + dn__offset(source, r->n, channel, pixel);
@@ -6896,7 +6912,8 @@ static const dn__packing dn__no_packing = {DN__UNPACKED_LAYOUT, dn__unpacked_flo
 static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
 
 /* The reference algorithm's cost, at about 30 cycles for each product. A softmax, a normalisation of channels and the
- * strided ops are split by the "rows" that they compute at a time, such as one softmax's values, not by channels. */
+ * strided ops are split by the "rows" that they compute at a time, such as one softmax's values, not by channels. So
+ * their spatial_units, which tasks share out, are those rows, and each task takes all blocks (block_multiple). */
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
@@ -7059,7 +7076,7 @@ static dn__work_estimate dn__estimate_by_units(const dn__op *op, int units, doub
 }
 
 /* The elements that a strided op's loops go through. */
-static double dn__loop_volume(const dn__strided_params *p)
+static double dn__total_loop_count(const dn__strided_params *p)
 {
     double volume = 1;
     for (int axis = 0; axis < p->rank; axis++)
@@ -7122,7 +7139,7 @@ static void dn__gather_lines(const dn__cpu *cpu, const dn__op *op, const dn__axi
 
 /* Computes `line->count` values of one line of a grid sample's result, into the first of the buffers: the bilinear
  * interpolation of the source's lines at the four pixels around the sample's position. That position is the same all
- * along the line, which usually runs through the channels. */
+ * along the line, which usually runs through the channels. The source is src[0], x is src[1], and y is src[2]. */
 static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__axis_slice *line, const dn__cursors *at,
                              float *buffers)
 {
@@ -7141,8 +7158,8 @@ static void dn__sample_lines(const dn__cpu *cpu, const dn__op *op, const dn__axi
                       dn__moved_cursor(dn__moved_cursor(at->src[0], line->view, p->rank - 2, row), line->view,
                                        p->rank - 1, column),
                       picked, 1);
-        cpu->kernels->add(buffers, buffers, picked, vectors, 1,
-                          (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)));
+        cpu->kernels->add(buffers, buffers, picked, vectors, /* alpha */ 1,
+                          /* beta */ (1 - fabsf(x - (float)column)) * (1 - fabsf(y - (float)row)));
     }
 }
 
@@ -7203,8 +7220,9 @@ static dn__work_estimate dn__softmax_estimate(const dn__cpu *cpu, const dn__op *
 {
     const dn__strided_params *p = &op->strided;
     (void)rows;
-    return dn__estimate_by_units(op, dn__loop_count(p, p->rank - 2) * dn__ceil_div(p->shape[p->rank - 2], cpu->lanes),
-                                 4 * dn__loop_volume(p), (size_t)p->shape[p->rank - 1] * cpu->lanes);
+    return dn__estimate_by_units(op,
+                                 dn__outer_loop_count(p, p->rank - 2) * dn__ceil_div(p->shape[p->rank - 2], cpu->lanes),
+                                 4 * dn__total_loop_count(p), (size_t)p->shape[p->rank - 1] * cpu->lanes);
 }
 
 /* Runs one task of a softmax along the last axis. A unit of work is as many rows as a vector has lanes, which are
@@ -7267,15 +7285,16 @@ static int dn__matmul_strip_rows(const dn__cpu *cpu, const dn__strided_params *p
 }
 
 /* The cycles and the workspace of a batched matrix product, whose last three axes are its rows, its columns and K. Its
- * units of work are [matrix][strip of rows][panel of columns], where a panel is two vectors wide. */
+ * units of work are [matrix][strip of rows][panel of columns], where a panel is two vectors wide. dn__row_count here
+ * counts the dot products, one for each output. */
 static dn__work_estimate dn__matmul_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__strided_params *p = &op->strided;
     size_t strip_rows = (size_t)dn__matmul_strip_rows(cpu, p), depth = (size_t)p->shape[p->rank - 1];
-    int units = dn__loop_count(p, p->rank - 3) * dn__ceil_div(p->shape[p->rank - 3], (int)strip_rows) *
+    int units = dn__outer_loop_count(p, p->rank - 3) * dn__ceil_div(p->shape[p->rank - 3], (int)strip_rows) *
                 dn__ceil_div(p->shape[p->rank - 2], 2 * cpu->lanes);
     (void)rows;
-    return dn__estimate_by_units(op, units, dn__loop_volume(p) / cpu->lanes + 4. * dn__row_count(op),
+    return dn__estimate_by_units(op, units, dn__total_loop_count(p) / cpu->lanes + 4. * dn__row_count(op),
                                  depth * strip_rows + 2 * (size_t)cpu->lanes * (depth + strip_rows));
 }
 
@@ -7297,10 +7316,11 @@ static void dn__matmul_run(const dn__cpu *cpu, const dn__op *op, const dn__task_
         dn__advance_cursors(&at, p, m, first_row);
         dn__advance_cursors(&at, p, n, first_column);
         if (unit == begin || !first_column)
-            dn__pack_matrix(op, 0, r->n, &at, k, depth, m, rows, strip, rows);
-        dn__pack_matrix(op, 1, r->n, &at, k, depth, n, columns, panel, width);
+            dn__pack_matrix(op, /* operand */ 0, r->n, &at, k, depth, m, rows, strip, rows);
+        dn__pack_matrix(op, /* operand */ 1, r->n, &at, k, depth, n, columns, panel, width);
         dn__multiply_panel(cpu, products, strip, rows, panel, depth);
-        cpu->kernels->repeat(products, products, 2 * rows, 1, p->scale); /* repeated once, they are only scaled */
+        /* `repeat` writes each vector some number of times, multiplied by a scale; here it only scales them. */
+        cpu->kernels->repeat(products, products, 2 * rows, /* times */ 1, p->scale);
         dn__unpack_vectors(cpu, op, r->n, at.dst, m, rows, n, columns, products);
     }
 }
@@ -7321,7 +7341,7 @@ static dn__work_estimate dn__attention_estimate(const dn__cpu *cpu, const dn__op
     const dn__strided_params *p = &op->strided;
     const int *shape = p->shape + p->rank - 4, width = 2 * cpu->lanes;
     size_t keys = (size_t)shape[2], both_lengths = (size_t)shape[1] + (size_t)shape[3];
-    int units = dn__loop_count(p, p->rank - 4) * dn__ceil_div(shape[0], width);
+    int units = dn__outer_loop_count(p, p->rank - 4) * dn__ceil_div(shape[0], width);
     (void)rows;
     return dn__estimate_by_units(op, units, (double)units * (double)keys * (double)(both_lengths + 24),
                                  keys * both_lengths + width * (both_lengths + 2 * keys));
@@ -7544,7 +7564,7 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
         kernels->copy(out, in->data, in->stride_bytes, count);
         return;
     }
-    const dn__vectors no_residual = {NULL, 0, in->quantization, 0};
+    const dn__vectors no_residual = {/* data */ NULL, /* stride_bytes */ 0, in->quantization, /* is_staged */ 0};
     const dn__convert_args args = {*in, no_residual, *out, count, /* scales */ NULL, /* biases */ NULL, DN__LINEAR};
     kernels->convert(&args);
 }
@@ -7557,12 +7577,12 @@ static void dn__move_vectors(const dn__low_kernels *kernels, const dn__vectors *
 /* The sizes that follow from a convolution's filters. */
 typedef struct dn__low_conv {
     const dn__low_kernels *kernels;
-    int vector_bytes;   /* once staged */
-    int lane_bytes;     /* of one filter's weights, for each step */
-    int vectors;        /* that one row of taps reads for an output pixel, as [column][block] */
-    int steps, chunks;  /* of K, for one row of taps */
-    size_t block_bytes; /* of the packed weights of one vector of filters */
-    size_t filters;     /* padded. The packed form is a scale for each, a bias for each, and then the panels */
+    int staged_vector_bytes;   /* once staged */
+    int filter_step_bytes;     /* of one filter's weights, for each step */
+    int vectors;               /* that one row of taps reads for an output pixel, as [column][block] */
+    int steps, chunks;         /* of K, for one row of taps */
+    size_t weight_block_bytes; /* of the packed weights of one vector of filters */
+    size_t padded_filters;     /* padded. The packed form is a scale for each, a bias for each, and then the panels */
 } dn__low_conv;
 
 /* The kernels of a convolution, and the sizes of its GEMM. `vectors`, `steps` and `chunks` measure K for one row of
@@ -7573,14 +7593,14 @@ static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
     conv.kernels = dn__low_kernels_of(cpu, op->conv.input.type);
     const int is_widened = conv.kernels->staging == DN__WIDENED, blocks = dn__ceil_div(op->src[0].c, cpu->lanes);
     const int element_bytes = is_widened ? 2 : (int)dn__type_bytes(op->conv.input.type);
-    conv.vector_bytes = cpu->lanes * element_bytes;
-    conv.lane_bytes = is_widened ? 2 : 4;
+    conv.staged_vector_bytes = cpu->lanes * element_bytes;
+    conv.filter_step_bytes = is_widened ? 2 : 4;
     conv.vectors = op->x.size * blocks;
-    conv.steps = dn__ceil_div((conv.vectors - blocks) * conv.vector_bytes + op->src[0].c * element_bytes, 4);
+    conv.steps = dn__ceil_div((conv.vectors - blocks) * conv.staged_vector_bytes + op->src[0].c * element_bytes, 4);
     conv.steps = (int)dn__round_up(conv.steps, conv.kernels->step_multiple);
     conv.chunks = dn__ceil_div(conv.steps, DN__CHUNK_STEPS);
-    conv.block_bytes = (size_t)op->y.size * conv.steps * cpu->lanes * conv.lane_bytes;
-    conv.filters = dn__round_up(op->dst.c, DN__MAX_LANES);
+    conv.weight_block_bytes = (size_t)op->y.size * conv.steps * cpu->lanes * conv.filter_step_bytes;
+    conv.padded_filters = dn__round_up(op->dst.c, DN__MAX_LANES);
     return conv;
 }
 
@@ -7588,18 +7608,19 @@ static dn__low_conv dn__low_conv_of(const dn__cpu *cpu, const dn__op *op)
  * that block is the last. */
 static char *dn__low_panel(const dn__op *op, const dn__low_conv *conv, int block)
 {
-    return (char *)((float *)op->weights + 2 * conv->filters) + block * conv->block_bytes;
+    return (char *)((float *)op->weights + 2 * conv->padded_filters) + block * conv->weight_block_bytes;
 }
 
 static size_t dn__low_packed_floats(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
-    return 2 * conv.filters + dn__blocks(&op->dst) * conv.block_bytes / sizeof(float);
+    return 2 * conv.padded_filters + dn__blocks(&op->dst) * conv.weight_block_bytes / sizeof(float);
 }
 
 /* Rounds one filter into its lane of a panel, and writes its scale and bias. In int8 the input's zero point, plus 128
  * for kernels that take unsigned bytes, becomes a part of the bias:
- *   the sum of w x = scale * (the sum of w' x' - zero_point * the sum of w'), for the integers w' and x' */
+ *   the sum of w x = scale * (the sum of w' x' - zero_point * the sum of w'), for the integers w' and x'
+ * A panel is [step / multiple][vector][step % multiple][lane], and each row of taps takes conv->steps steps. */
 static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, int filter,
                                 const float *weights, float bias)
 {
@@ -7607,12 +7628,13 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
                            quantization = dn__weight_quantization(input->type, weights, dn__fan_in(op));
     const int block = filter / (2 * cpu->lanes) * 2, taps = dn__taps(op), channels = op->src[0].c;
     const size_t vectors = (size_t)dn__min(2, dn__blocks(&op->dst) - block), vector = filter / cpu->lanes - block;
-    const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->vector_bytes / 4;
-    const size_t multiple = (size_t)conv->kernels->step_multiple, step_bytes = (size_t)cpu->lanes * conv->lane_bytes;
-    const int step_channels = conv->lane_bytes / (int)dn__type_bytes(input->type);
+    const size_t column_steps = (size_t)dn__blocks(&op->src[0]) * conv->staged_vector_bytes / 4;
+    const size_t multiple = (size_t)conv->kernels->step_multiple,
+                 step_bytes = (size_t)cpu->lanes * conv->filter_step_bytes;
+    const int step_channels = conv->filter_step_bytes / (int)dn__type_bytes(input->type);
     const float inverse = 1 / quantization.scale;
     char *lane =
-        dn__low_panel(op, conv, block) + vector * multiple * step_bytes + filter % cpu->lanes * conv->lane_bytes;
+        dn__low_panel(op, conv, block) + vector * multiple * step_bytes + filter % cpu->lanes * conv->filter_step_bytes;
     int sum = 0;
     for (int tap = 0; tap < taps; tap++) {
         size_t step = (size_t)(tap / op->x.size) * conv->steps + tap % op->x.size * column_steps;
@@ -7632,7 +7654,7 @@ static void dn__pack_low_filter(const dn__cpu *cpu, const dn__op *op, const dn__
     }
     float *scale = (float *)op->weights + filter;
     *scale = quantization.scale * input->scale;
-    scale[conv->filters] =
+    scale[conv->padded_filters] =
         bias - *scale * (float)sum * (float)(input->zero_point + 128 * (conv->kernels->staging == DN__PLUS_128));
 }
 
@@ -7644,8 +7666,8 @@ static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const size_t blocks = (size_t)dn__ceil_div(count, cpu->lanes);
     memset((float *)op->weights + first, 0, blocks * cpu->lanes * sizeof(float));
-    memset((float *)op->weights + conv.filters + first, 0, blocks * cpu->lanes * sizeof(float));
-    memset(dn__low_panel(op, &conv, first / cpu->lanes), 0, blocks * conv.block_bytes);
+    memset((float *)op->weights + conv.padded_filters + first, 0, blocks * cpu->lanes * sizeof(float));
+    memset(dn__low_panel(op, &conv, first / cpu->lanes), 0, blocks * conv.weight_block_bytes);
     for (int f = 0; f < count; f++)
         dn__pack_low_filter(cpu, op, &conv, first + f, weights + (size_t)f * dn__fan_in(op), biases ? biases[f] : 0);
 }
@@ -7653,7 +7675,7 @@ static void dn__pack_low_filters(const dn__cpu *cpu, const dn__op *op, int first
 static const dn__packing dn__low_packing = {DN__LOW_PANEL_LAYOUT, dn__low_packed_floats, dn__pack_low_filters};
 
 /* The cycles of the GEMM and its epilogue, for one pixel of the output with so many blocks of channels. */
-static double dn__dot_cycles(const dn__op *op, const dn__low_conv *conv, int blocks)
+static double dn__low_gemm_cycles(const dn__op *op, const dn__low_conv *conv, int blocks)
 {
     return blocks * (3 + (double)op->y.size * conv->steps * conv->kernels->step_cycles);
 }
@@ -7671,20 +7693,20 @@ static int dn__has_int_winograd(const dn__op *op, const dn__low_conv *conv)
 }
 
 /* The values in one transformed tile of Winograd on integers, each of which has a GEMM of its own. */
-static int dn__int_positions(const dn__op *op) { return DN__INT_SPAN(op->x.stride) * DN__INT_SPAN(op->x.stride); }
+static int dn__int_tile_elements(const dn__op *op) { return DN__INT_SPAN(op->x.stride) * DN__INT_SPAN(op->x.stride); }
 
 /* The cycles for one tile of Winograd on integers: of the GEMMs, the output transform and the epilogue. */
 static double dn__int_tile_cycles(const dn__op *op, int blocks)
 {
     const int groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS),
               slices = dn__ceil_div(op->src[0].c, DN__INT_SLICE);
-    return (double)dn__round_up(blocks, 2) * (dn__int_positions(op) * (5 * groups + 3 * slices) + 50);
+    return (double)dn__round_up(blocks, 2) * (dn__int_tile_elements(op) * (5 * groups + 3 * slices) + 50);
 }
 
 /* The cycles for staging and transforming the input of one tile of Winograd on integers. */
 static double dn__int_input_cycles(const dn__op *op)
 {
-    return 5. * dn__int_positions(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS);
+    return 5. * dn__int_tile_elements(op) * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS);
 }
 
 /* Whether a convolution is likely to be faster in bf16 or int8 than in fp32, by the cycles for one pixel of the output.
@@ -7698,7 +7720,7 @@ static int dn__cpu_gains_from_low_precision(const dn__plan *plan, const dn__op *
     double share = 1;
     if (op->x.size == 3 && op->y.size == 3 && op->x.dilation * op->y.dilation == 1)
         share = fmin((op->x.stride == 1 ? .28 : .7) + 4. / op->src[0].c + 4. / op->dst.c, 1);
-    double cycles = dn__dot_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv);
+    double cycles = dn__low_gemm_cycles(op, &conv, blocks) + dn__staging_cycles(op, &conv);
     if (dn__has_int_winograd(op, &conv))
         cycles = fmin(cycles, (dn__int_tile_cycles(op, blocks) + dn__int_input_cycles(op)) / 16);
     return cycles < blocks * (1 + share * dn__fan_in(op) / 2);
@@ -7714,13 +7736,13 @@ typedef struct dn__staged_layout {
     int column_phases, row_phases;
     int rows;            /* of a phase */
     int width;           /* the pixels from row to row */
-    int overlap;         /* the pixels of padding that end one row and also start the next */
+    int shared_padding;  /* the pixels of padding that end one row and also start the next */
     size_t chunk_stride; /* in bytes: an odd number of cache lines */
 } dn__staged_layout;
 
 /* The pixels that a phase needs along one axis, beyond one for each output. A phase is the input's rows, or columns,
  * that have one remainder modulo the stride. */
-static int dn__phase_reach(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
+static int dn__phase_halo(const dn__window *window) { return (dn__window_extent(window) - 1) / window->stride; }
 
 /* The layout of the staged input for `rows` rows of the output. A phase is the input's rows, or columns, with one
  * remainder modulo the stride. Without im2col, a staged row is wider than the output's, and the GEMM's extra pixels are
@@ -7734,23 +7756,24 @@ static dn__staged_layout dn__staged_layout_of(const dn__op *op, const dn__low_co
     layout.chunks = conv->chunks / x->size;
     layout.column_phases = dn__min(x->stride, dn__window_extent(x));
     layout.row_phases = dn__min(op->y.stride, dn__window_extent(&op->y));
-    layout.rows = rows + dn__phase_reach(&op->y);
-    layout.overlap = x->stride == 1 ? dn__clamp(dn__min(x->pad, right_pad), 0, dn__phase_reach(x)) : 0;
-    layout.width = op->dst.w + dn__phase_reach(x) - layout.overlap;
+    layout.rows = rows + dn__phase_halo(&op->y);
+    layout.shared_padding = x->stride == 1 ? dn__clamp(dn__min(x->pad, right_pad), 0, dn__phase_halo(x)) : 0;
+    layout.width = op->dst.w + dn__phase_halo(x) - layout.shared_padding;
 
-    const double dot = dn__dot_cycles(op, conv, dn__blocks(&op->dst)), staging = dn__staging_cycles(op, conv);
+    /* The cycles for one pixel of the output: `dot` of the GEMM, and `staging` of the input's copy. */
+    const double dot = dn__low_gemm_cycles(op, conv, dn__blocks(&op->dst)), staging = dn__staging_cycles(op, conv);
     const double with_im2col = dot * (conv->kernels->isa == DN_ISA_AMX ? 1.25 : 1) + staging;
     const double without = dot * layout.width / op->dst.w + staging * layout.column_phases / x->size;
-    const int tap_bytes = op->src[0].c * (conv->vector_bytes >> op->dst.block_shift);
+    const int tap_bytes = op->src[0].c * (conv->staged_vector_bytes >> op->dst.block_shift);
     layout.has_im2col = tap_bytes % DN__CHUNK_BYTES || with_im2col <= without;
     if (layout.has_im2col) {
         layout.chunks = conv->chunks;
         layout.column_phases = 1;
-        layout.overlap = 0;
+        layout.shared_padding = 0;
         layout.width = op->dst.w;
     }
     const size_t pixels = (size_t)layout.column_phases * layout.row_phases * layout.rows * layout.width;
-    layout.chunk_stride = ((pixels + layout.overlap) | 1) * DN__CHUNK_BYTES;
+    layout.chunk_stride = ((pixels + layout.shared_padding) | 1) * DN__CHUNK_BYTES;
     return layout;
 }
 
@@ -7761,7 +7784,7 @@ static size_t dn__staged_offset(const dn__op *op, const dn__staged_layout *layou
     return ((phase * layout->rows + row / op->y.stride) * layout->width + column / op->x.stride) * DN__CHUNK_BYTES;
 }
 
-#define DN__SUMS_FLOATS (2 * DN__DOT_ROWS * DN__MAX_LANES) /* at the start of the workspace */
+#define DN__GEMM_SUMS_FLOATS (2 * DN__DOT_ROWS * DN__MAX_LANES) /* at the start of the workspace */
 
 static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
 {
@@ -7770,26 +7793,26 @@ static int dn__low_conv_supports(const dn__cpu *cpu, const dn__op *op)
 
 /* The cost of a bf16 or int8 convolution, and how it can be split. A spatial part has as many rows as stay in L2 once
  * staged, less the extra ones that the window reaches. Weights that do not fit L2 are fetched again for each part, so a
- * part may then fill more of L2. */
+ * part may then fill more of L2. A phase is the input's rows, or columns, with one remainder modulo the stride. */
 static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const int blocks = dn__blocks(&op->dst);
-    const double pixels = (double)rows * op->dst.w, weight_bytes = (double)conv.block_bytes * blocks;
+    const double pixels = (double)rows * op->dst.w, weight_bytes = (double)conv.weight_block_bytes * blocks;
     const dn__staged_layout one_row = dn__staged_layout_of(op, &conv, 1);
     const double row_bytes = (double)one_row.chunks * (double)one_row.chunk_stride / one_row.rows;
     const double cache_bytes = (double)cpu->cache_floats * sizeof(float);
-    const double room = cache_bytes * (weight_bytes > cache_bytes ? 5 : 3) / 8;
-    const int max_rows = (int)fmin(fmax(room / row_bytes - dn__phase_reach(&op->y), 1), rows);
+    const double input_budget_bytes = cache_bytes * (weight_bytes > cache_bytes ? 5 : 3) / 8;
+    const int max_rows = (int)fmin(fmax(input_budget_bytes / row_bytes - dn__phase_halo(&op->y), 1), rows);
     dn__work_estimate estimate;
     estimate.spatial_units = rows;
-    estimate.min_parts = dn__ceil_div(rows, max_rows);
+    estimate.min_spatial_parts = dn__ceil_div(rows, max_rows);
     estimate.block_multiple = 2;
     const size_t staged_bytes = one_row.chunks * dn__staged_layout_of(op, &conv, max_rows).chunk_stride;
-    /* `dot` reads up to 31 rows past the last. */
-    estimate.scratch = DN__SUMS_FLOATS + (staged_bytes + 32 * DN__CHUNK_BYTES) / sizeof(float);
-    estimate.cycles = pixels * dn__dot_cycles(op, &conv, blocks);
-    estimate.weight_cycles = weight_bytes / 12 + conv.kernels->tile_rows / 4. * dn__dot_cycles(op, &conv, blocks);
+    /* The GEMM kernel reads up to 31 rows past the last. */
+    estimate.scratch_floats = DN__GEMM_SUMS_FLOATS + (staged_bytes + 32 * DN__CHUNK_BYTES) / sizeof(float);
+    estimate.cycles = pixels * dn__low_gemm_cycles(op, &conv, blocks);
+    estimate.weight_cycles = weight_bytes / 12 + conv.kernels->tile_rows / 4. * dn__low_gemm_cycles(op, &conv, blocks);
     estimate.input_cycles =
         pixels * dn__staging_cycles(op, &conv) * one_row.chunks * one_row.column_phases / conv.chunks;
     estimate.keeps_input = 1;
@@ -7802,11 +7825,11 @@ static dn__work_estimate dn__low_conv_estimate(const dn__cpu *cpu, const dn__op 
 static void dn__stage_pixels(const dn__op *op, const dn__low_conv *conv, int column, dn__vectors from,
                              size_t block_stride, int first, int end, char *staged, size_t chunk_stride)
 {
-    const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->vector_bytes;
+    const int blocks = dn__blocks(&op->src[0]), per_chunk = DN__CHUNK_BYTES / conv->staged_vector_bytes;
     dn__vectors to = {NULL, /* step */ DN__CHUNK_BYTES, op->conv.input, /* is_staged */ 1};
     for (int block = 0, blocks_copied; block < blocks && first < end;
          block += blocks_copied, from.data += blocks_copied * block_stride) {
-        const size_t byte = (size_t)(column * blocks + block) * conv->vector_bytes;
+        const size_t byte = (size_t)(column * blocks + block) * conv->staged_vector_bytes;
         const int fills_chunk =
             from.quantization.type != DN__F32 && byte % DN__CHUNK_BYTES == 0 && block + per_chunk <= blocks;
         to.data = staged + byte / DN__CHUNK_BYTES * chunk_stride + byte % DN__CHUNK_BYTES + first * to.stride_bytes;
@@ -7852,7 +7875,7 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
                             const dn__task_region *r, int top, int rows, char *staged)
 {
     const size_t chunk_stride = layout->chunk_stride;
-    if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->vector_bytes)
+    if (conv->kernels->type == DN__BF16 && conv->steps * 4 > conv->vectors * conv->staged_vector_bytes)
         memset(staged + (conv->chunks - 1) * chunk_stride, 0, chunk_stride); /* a weight of 0 does not cancel a NaN */
     if (dn__is_same_size_pointwise(op)) {
         dn__stage_column(op, conv, r, top, 0, 0, rows * op->dst.w, staged, chunk_stride);
@@ -7868,14 +7891,15 @@ static void dn__stage_input(const dn__op *op, const dn__low_conv *conv, const dn
                                  staged + dn__staged_offset(op, layout, row, 0), chunk_stride);
         else
             for (int phase = 0; phase < layout->column_phases; phase++)
-                dn__stage_column(op, conv, r, y, phase - op->x.pad, 0, layout->width + layout->overlap,
+                dn__stage_column(op, conv, r, y, phase - op->x.pad, 0, layout->width + layout->shared_padding,
                                  staged + dn__staged_offset(op, layout, row, phase), chunk_stride);
     }
 }
 
 /* The epilogue, from the sums of one block to the output: scale, bias, activation, residual add and rounding. The
  * kernel `convert` does all that in one pass, unless it lacks the activation, or a second activation follows the
- * residual add. The values then go through the fp32 activation kernel as floats, in place of their sums. */
+ * residual add. The values then go through the fp32 activation kernel as floats, in place of their sums.
+ * A dn__vectors is an array of SIMD vectors: its data, its stride in bytes and its quantisation. r->in2 is src[1]. */
 static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__task_region *r,
                              float *sums, int block, int top, int pixel, int count)
 {
@@ -7885,7 +7909,7 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
                       out = dn__vectors_at(&op->dst, &r->out, block, top, pixel);
     const dn__vectors residual = dn__vectors_at(&op->src[1], &r->in2, block, top, pixel);
     const float *scales = (const float *)op->weights + (size_t)block * cpu->lanes;
-    const float *biases = scales + conv->filters;
+    const float *biases = scales + conv->padded_filters;
     dn__convert_args args = {/* in */ floats, /* residual */ none, /* out */ floats, count, scales,
                              biases,          op->activation};
     if (dn__negative_slope(op->activation) < 0 && op->activation != DN__SWISH) { /* neither a leaky ReLU nor swish */
@@ -7905,8 +7929,9 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
     conv->kernels->convert(&args);
 }
 
-/* The epilogue for one call of `dot`, whose rows are the staged pixels from `first` on, `width` to a row of the output.
- * The pixels beyond the output's width are dropped. If there are none, one call covers several rows. */
+/* The epilogue for one call of `dot`, the low-precision GEMM's micro-kernel, whose rows are the staged pixels from
+ * `first` on, `width` to a row of the output. The pixels beyond the output's width are dropped. If there are none, one
+ * call covers several rows. */
 static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__task_region *r,
                              const dn__dot_args *p, int block, int top, int first, int width)
 {
@@ -7925,14 +7950,15 @@ static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
 }
 
 /* Runs one task of a convolution as a GEMM. It stages the input, unless this thread has just done so, and multiplies it
- * by one panel of weights after another. K is cut into runs: one for each tap, or with im2col for each row of taps. */
+ * by one panel of weights after another. K is cut into runs: one for each tap, or with im2col for each row of taps.
+ * `dot` is the GEMM kernel, and `begin` and `end` set up and release AMX's tile registers. */
 static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
     const int top = dn__part_row(r, /* end */ 0), rows = dn__part_row(r, /* end */ 1) - top;
     const dn__staged_layout layout = dn__staged_layout_of(op, &conv, rows);
     const int pixels = (rows - 1) * layout.width + op->dst.w, row_runs = layout.has_im2col ? 1 : op->x.size;
-    char *staged = (char *)(r->scratch + DN__SUMS_FLOATS);
+    char *staged = (char *)(r->scratch + DN__GEMM_SUMS_FLOATS);
     if (!r->reuses_scratch)
         dn__stage_input(op, &conv, &layout, r, top, rows, staged);
     dn__dot_args p;
@@ -7944,14 +7970,14 @@ static void dn__low_conv_run(const dn__cpu *cpu, const dn__op *op, const dn__tas
             dn__staged_offset(op, &layout, run / row_runs * op->y.dilation, run % row_runs * op->x.dilation);
     p.sums = r->scratch;
     /* Spreads the prefetch of the next panel's weights over all the register tiles of this one. */
-    p.next_weights_stride =
-        dn__min(dn__ceil_div(2 * cpu->lanes * conv.lane_bytes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
+    p.next_weights_stride = dn__min(
+        dn__ceil_div(2 * cpu->lanes * conv.filter_step_bytes, dn__ceil_div(pixels, conv.kernels->tile_rows)), 64);
     if (conv.kernels->begin)
         conv.kernels->begin();
     for (int block = r->first_block; block < r->end_block; block += 2) {
         p.vectors = dn__min(2, r->end_block - block);
         p.weights = dn__low_panel(op, &conv, block);
-        p.next_weights = p.weights + p.vectors * conv.block_bytes;
+        p.next_weights = p.weights + p.vectors * conv.weight_block_bytes;
         for (int pixel = 0; pixel < pixels; pixel += p.rows) {
             p.in = staged + (size_t)pixel * DN__CHUNK_BYTES;
             p.rows = dn__min(pixels - pixel, DN__DOT_ROWS);
@@ -7970,18 +7996,22 @@ static const dn__algorithm dn__low_conv_algorithm = {
  * As in fp32, a task transforms its tiles' inputs once, and the filters on the fly. It shares the direct GEMM's packed
  * weights and epilogue, and gives exactly its results. */
 
-/* The cost model, without the workspace. A spatial part has as many tiles as fit L2 once transformed, but enough to
- * repay the filters' transform. */
+/* The cost model of Winograd on integers, without the workspace. A task's share of the tiles (a spatial part) is as
+ * many as fit L2 once transformed, but enough to repay the filters' transform; the memory-saving option `lean` lowers
+ * that minimum. `groups` counts sets of DN__INT_GROUP_CHANNELS input channels, and is not the convolution's groups. */
 static dn__work_estimate dn__int_winograd_costs(const dn__cpu *cpu, const dn__op *op)
 {
     const int blocks = dn__blocks(&op->dst), groups = dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS);
-    const size_t tile_floats = (size_t)dn__int_positions(op) * (groups + 3) * cpu->lanes;
+    const size_t tile_floats = (size_t)dn__int_tile_elements(op) * (groups + 3) * cpu->lanes;
     const int max_tiles = dn__clamp((int)(cpu->cache_floats * 5 / 8 / tile_floats), cpu->lean ? 12 : 48, 60);
     /* A task takes blocks in pairs, as the panels do, and a thread keeps its transformed input. */
     const int tiles = dn__winograd_tile_count(op, DN__INT_TILE);
-    dn__work_estimate estimate = {/* units */ tiles,  0, /* block_multiple */ 2, 0, 0, 0, 0,
-                                  /* keeps_input */ 1};
-    estimate.min_parts = dn__ceil_div(estimate.spatial_units, max_tiles);
+    dn__work_estimate estimate;
+    estimate.spatial_units = tiles;
+    estimate.block_multiple = 2;
+    estimate.scratch_floats = 0;
+    estimate.keeps_input = 1;
+    estimate.min_spatial_parts = dn__ceil_div(estimate.spatial_units, max_tiles);
     estimate.cycles = estimate.spatial_units * dn__int_tile_cycles(op, blocks);
     estimate.weight_cycles = 400. * groups * blocks;
     estimate.input_cycles = estimate.spatial_units * dn__int_input_cycles(op);
@@ -7997,7 +8027,7 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
     if (!dn__has_int_winograd(op, &conv))
         return 0;
     const dn__work_estimate tiled = dn__int_winograd_costs(cpu, op), direct = dn__low_conv_estimate(cpu, op, op->dst.h);
-    return tiled.cycles + tiled.min_parts * tiled.weight_cycles + tiled.input_cycles <
+    return tiled.cycles + tiled.min_spatial_parts * tiled.weight_cycles + tiled.input_cycles <
            direct.cycles + direct.input_cycles;
 }
 
@@ -8006,31 +8036,28 @@ static int dn__int_winograd_supports(const dn__cpu *cpu, const dn__op *op)
 #define DN__STAGED_CHUNK_BYTES (DN__MAX_SPAN * DN__STAGED_ROW_BYTES + DN__CHUNK_BYTES)
 
 /* Lays out the workspace for so many tiles: the staged input of one call of winograd_in, the transformed inputs, the
- * transformed filters, at `sums_offset` the GEMMs' products, and after those the output transform's results. */
+ * transformed filters, at `sums_offset` the GEMMs' products, and after those the output transform's results. This is
+ * Winograd on integers, whose output tiles are DN__INT_TILE pixels square. A position is one element of a transformed
+ * tile, and has its own GEMM. Offsets are in floats, as are the strides, which go from position to position. */
 static dn__winograd_part dn__int_winograd_layout(const dn__cpu *cpu, const dn__op *op, int first_tile, int tiles)
 {
-    const size_t positions = (size_t)dn__int_positions(op),
+    const size_t positions = (size_t)dn__int_tile_elements(op),
                  vector_per_tile_floats = dn__round_up(tiles, 2) * cpu->lanes;
     const int slice_blocks = DN__INT_SLICE / cpu->lanes; /* the input blocks whose filters are transformed at a time */
-    dn__winograd_part w = {/* m */ DN__INT_TILE,
-                           op->x.stride,
-                           first_tile,
-                           tiles,
-                           slice_blocks,
-                           0,
-                           0,
-                           0,
-                           0,
-                           0,
-                           0,
-                           0};
-    w.inputs_stride = dn__pad_to_odd_lines(vector_per_tile_floats * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS));
+    dn__winograd_part w;
+    w.m = DN__INT_TILE;
+    w.stride = op->x.stride;
+    w.first_tile = first_tile;
+    w.tiles = tiles;
+    w.slice_blocks = slice_blocks;
+    w.inputs_stride =
+        dn__pad_to_odd_cache_lines(vector_per_tile_floats * dn__ceil_div(op->src[0].c, DN__INT_GROUP_CHANNELS));
     w.filters_stride = DN__INT_FILTER_BYTES / sizeof(float);
     w.sums_stride = 2 * vector_per_tile_floats;
     w.inputs_offset = (size_t)dn__ceil_div(2 * op->src[0].c, DN__CHUNK_BYTES) * DN__STAGED_CHUNK_BYTES / sizeof(float);
     w.filters_offset = w.inputs_offset + positions * w.inputs_stride;
     w.sums_offset = w.filters_offset + DN__INT_FILTER_POSITIONS * w.filters_stride;
-    w.end = w.sums_offset + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
+    w.workspace_floats = w.sums_offset + (positions + DN__INT_TILE * DN__INT_TILE) * w.sums_stride;
     return w;
 }
 
@@ -8038,8 +8065,9 @@ static dn__work_estimate dn__int_winograd_estimate(const dn__cpu *cpu, const dn_
 {
     dn__work_estimate estimate = dn__int_winograd_costs(cpu, op);
     (void)rows; /* always all of them */
-    estimate.scratch =
-        dn__int_winograd_layout(cpu, op, 0, dn__ceil_div(estimate.spatial_units, estimate.min_parts)).end;
+    estimate.scratch_floats =
+        dn__int_winograd_layout(cpu, op, 0, dn__ceil_div(estimate.spatial_units, estimate.min_spatial_parts))
+            .workspace_floats;
     return estimate;
 }
 
@@ -8070,7 +8098,8 @@ static void dn__int_winograd_inputs(const dn__cpu *cpu, const dn__op *op, const 
     }
 }
 
-/* The epilogue for one block of channels, whose sums are [row of a tile][tile][column][lane]. */
+/* Applies the epilogue to one block of channels of a task's Winograd tiles, each of DN__INT_TILE x DN__INT_TILE
+ * outputs. Their sums are [row of a tile][tile][column][lane], with the tiles padded to an even count. */
 static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv,
                                      const dn__task_region *r, const dn__winograd_part *w, float *sums, int block)
 {
@@ -8085,8 +8114,8 @@ static void dn__int_winograd_outputs(const dn__cpu *cpu, const dn__op *op, const
 }
 
 /* One task of a Winograd convolution on integers. It transforms the part's inputs, unless this thread has just done so,
- * and then computes one panel after another, summing over slices of the input's channels. w.inputs, w.filters and
- * w.sums are offsets in the workspace, and a position is one of a tile's transformed values. */
+ * and then computes one panel after another, summing over slices of the input's channels. `w` is the layout of the
+ * workspace, and a position is one of a tile's transformed values. */
 static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     const dn__low_conv conv = dn__low_conv_of(cpu, op);
@@ -8102,12 +8131,12 @@ static void dn__int_winograd_run(const dn__cpu *cpu, const dn__op *op, const dn_
     p.next_weights_stride = dn__ceil_div(64, dn__ceil_div(p.tiles, 6));
     p.filters = (char *)(r->scratch + w.filters_offset);
     p.products = r->scratch + w.sums_offset;
-    p.sums = p.products + w.sums_stride * dn__int_positions(op);
+    p.sums = p.products + w.sums_stride * dn__int_tile_elements(op);
     p.stride = w.stride;
     for (int block = r->first_block; block < r->end_block; block += 2) {
         p.vectors = dn__min(2, r->end_block - block);
         const size_t channel_bytes = (size_t)p.vectors * cpu->lanes;
-        p.row_stride = channel_bytes * conv.steps * conv.lane_bytes;
+        p.row_stride = channel_bytes * conv.steps * conv.filter_step_bytes;
         p.column_stride = channel_bytes * dn__blocks(&op->src[0]) * cpu->lanes;
         p.next_weights = dn__low_panel(op, &conv, block + p.vectors);
         for (int c = 0; c < op->src[0].c; c += DN__INT_SLICE) {
@@ -8244,7 +8273,8 @@ static int dn__op_batch_size(const dn__op *op, int images)
     return op->dst.w > 1 && op->dst.image_stride == op->dst.pixel_stride ? 1 : images;
 }
 
-/* The index of the first algorithm that can run an op. The last one runs any. */
+/* The index of the first algorithm that can run an op. The last one runs any. One that `needs_kernels` runs the fp32
+ * SIMD kernels, so all the op's tensors must be fp32. */
 static int dn__algorithm_for(const dn__cpu *cpu, const dn__op *op)
 {
     int has_kernels = cpu->kernels && op->dst.type == DN__F32;
@@ -8271,7 +8301,8 @@ static dn_status dn__cpu_pack_filters(dn__plan *plan, const dn__op *op, int firs
 
 /* Gives each op of a chain the rows of its output that a strip of `rows` at the chain's end needs. Returns the floats
  * of workspace that those strips take. */
-static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_schedule *schedules, int length, int rows)
+static size_t dn__size_chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_schedule *schedules, int length,
+                                    int rows)
 {
     size_t floats = 0;
     schedules[length - 1].strip_rows = rows;
@@ -8280,7 +8311,8 @@ static size_t dn__chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__op_sch
         rows = dn__min((rows - 1) * ops[i + 1].y.stride + dn__window_extent(&ops[i + 1].y), out->h);
         schedules[i].strip_rows = rows;
         schedules[i].strip_offset = floats;
-        floats += dn__blocks(out) * dn__pad_to_odd_lines(dn__as_floats(out, (size_t)rows * out->w * cpu->lanes));
+        floats +=
+            dn__blocks(out) * dn__pad_to_odd_cache_lines(dn__size_in_floats(out, (size_t)rows * out->w * cpu->lanes));
     }
     return floats;
 }
@@ -8295,7 +8327,7 @@ static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__
     if (plan->train || plan->on_progress || length == DN__MAX_CHAIN || !last->feeds_only_next ||
         !cpu->algorithms[last->algorithm]->supports_strips || !cpu->algorithms[next->algorithm]->supports_strips)
         return 0;
-    size_t weights = 0, intermediate = dn__as_floats(&last->dst, dn__blocks(&last->dst) * last->dst.block_stride);
+    size_t weights = 0, intermediate = dn__size_in_floats(&last->dst, dn__blocks(&last->dst) * last->dst.block_stride);
     int is_memory_bound = next->kind == DN__OP_POOL || next->kind == DN__OP_CAST || last->kind == DN__OP_CAST ||
                           dn__is_depthwise(next) || (last->weight_bytes && dn__is_depthwise(last));
     if (!is_memory_bound && intermediate < 2 * cpu->cache_floats * plan->threads)
@@ -8304,7 +8336,7 @@ static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__
     /* Where two threads' bands meet, both compute the rows that the windows share. */
     int band = dn__ceil_div(next->dst.h, dn__ceil_div(plan->threads, plan->options.batch));
     double alone = 0, chained = 0;
-    dn__chain_strips(cpu, ops, schedules, length + 1, band);
+    dn__size_chain_strips(cpu, ops, schedules, length + 1, band);
     for (int i = length; i >= 0; i--) {
         weights += ops[i].weight_bytes / sizeof(float);
         alone += schedules[i].work.cycles * plan->options.batch / plan->threads;
@@ -8313,7 +8345,7 @@ static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__
     }
     /* Recomputing may cost a quarter more, and 4000 cycles for each fork and join of the threads that it saves. */
     return chained < alone * 1.25 + 4000. * length && weights < cpu->cache_floats / 2 &&
-           dn__chain_strips(cpu, ops, schedules, length + 1, 1) < cpu->cache_floats;
+           dn__size_chain_strips(cpu, ops, schedules, length + 1, 1) < cpu->cache_floats;
 }
 
 /* Fuses as many ops as pays into the chain that starts at `first`, which may be that op alone, and sizes its strips and
@@ -8328,13 +8360,14 @@ static int dn__plan_chain(dn__plan *plan, int first)
         ops[length++ - 1].fused_with_next = 1;
 
     int rows = ops[length - 1].dst.h;
-    while (rows > 1 && dn__chain_strips(cpu, ops, schedules, length, rows) > cpu->cache_floats / 2)
+    while (rows > 1 && dn__size_chain_strips(cpu, ops, schedules, length, rows) > cpu->cache_floats / 2)
         rows--;
-    size_t strips = dn__chain_strips(cpu, ops, schedules, length, rows);
-    schedules[length - 1].strip_offset = strips; /* where the algorithms' own scratch starts */
+    size_t strip_floats = dn__size_chain_strips(cpu, ops, schedules, length, rows);
+    schedules[length - 1].strip_offset = strip_floats; /* where the algorithms' own scratch starts */
     for (int i = 0; i < length; i++) {
         size_t floats =
-            strips + cpu->algorithms[ops[i].algorithm]->estimate(cpu, &ops[i], schedules[i].strip_rows).scratch;
+            strip_floats +
+            cpu->algorithms[ops[i].algorithm]->estimate(cpu, &ops[i], schedules[i].strip_rows).scratch_floats;
         if (floats > cpu->scratch_floats)
             cpu->scratch_floats = floats;
     }
@@ -8384,9 +8417,10 @@ static void dn__strip_advance(dn__row_view *strip, int blocks, int top, int bott
     strip->top = top;
 }
 
-/* Walks a chain backwards from the rows that op `start` is to make: sets the new rows of each earlier op's region, and
- * in `needed` the first row of its output that is still read. Returns the first op that has new rows to make. */
-static int dn__trace_rows(const dn__op *ops, dn__task_region *regions, int start, int *needed)
+/* Walks a fused chain of ops backwards from the output rows that op `start` is to compute. For each earlier op, sets
+ * [top, bottom) in `regions` to the rows that it must compute next, and `needed` to the first row of its output that is
+ * still read. Returns the op at which the walk stopped: the chain's first, or one that has no new rows to compute. */
+static int dn__propagate_needed_rows(const dn__op *ops, dn__task_region *regions, int start, int *needed)
 {
     for (; start > 0 && regions[start].top < regions[start].bottom; start--) {
         const dn__window *y = &ops[start].y;
@@ -8415,7 +8449,8 @@ static void dn__chain_task(void *context, int task, int thread)
         regions[i].bottom = 0;
         if (i < last) {
             regions[i].out.data = scratch + schedules[i].strip_offset;
-            regions[i].out.block_stride = dn__pad_to_odd_lines(schedules[i].strip_rows * regions[i].out.row_stride);
+            regions[i].out.block_stride =
+                dn__pad_to_odd_cache_lines(schedules[i].strip_rows * regions[i].out.row_stride);
         }
     }
     int top = dn__split_point(ops[last].dst.h, band, job->spatial_parts);
@@ -8423,14 +8458,14 @@ static void dn__chain_task(void *context, int task, int thread)
     for (int strip = 0, strips = dn__ceil_div(rows, schedules[last].strip_rows); strip < strips; strip++) {
         regions[last].top = top + dn__split_point(rows, strip, strips);
         regions[last].bottom = top + dn__split_point(rows, strip + 1, strips);
-        for (int i = dn__trace_rows(ops, regions, last, needed); i <= last; i++) {
+        for (int i = dn__propagate_needed_rows(ops, regions, last, needed); i <= last; i++) {
             dn__task_region *r = &regions[i];
             if (i < last)
                 dn__strip_advance(&r->out, r->end_block, needed[i], r->top);
             if (i > 0)
                 r->in = regions[i - 1].out;
             const dn__algorithm *algorithm = cpu->algorithms[ops[i].algorithm];
-            r->parts = r->top < r->bottom ? algorithm->estimate(cpu, &ops[i], r->bottom - r->top).min_parts : 0;
+            r->parts = r->top < r->bottom ? algorithm->estimate(cpu, &ops[i], r->bottom - r->top).min_spatial_parts : 0;
             double begin = job->seconds ? dn__seconds() : 0;
             for (r->part = 0; r->part < r->parts; r->part++)
                 algorithm->run(cpu, &ops[i], r);
@@ -8467,9 +8502,9 @@ static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int image
 {
     const dn__work_estimate *work = &schedule->work;
     int channel_units = dn__ceil_div(dn__blocks(&op->dst), work->block_multiple),
-        max_spatial_parts = dn__min(work->spatial_units, work->min_parts + 8 * threads);
+        max_spatial_parts = dn__min(work->spatial_units, work->min_spatial_parts + 8 * threads);
     double best_time = DBL_MAX;
-    for (int spatial_parts = work->min_parts; spatial_parts <= max_spatial_parts;
+    for (int spatial_parts = work->min_spatial_parts; spatial_parts <= max_spatial_parts;
          spatial_parts += spatial_parts % threads || spatial_parts < 2 * threads ? 1 : threads)
         for (int power_of_two = 1; power_of_two < 2 * channel_units; power_of_two *= 2) {
             int channel_parts = dn__min(power_of_two, channel_units);
@@ -8513,7 +8548,7 @@ static int dn__cpu_run_from(dn__plan *plan, int first, int images, double *secon
 }
 
 /* Divides a fused chain's total time among its ops, in the proportions that one thread measured. */
-static void dn__share_chain_time(double *seconds, int length, double total)
+static void dn__divide_chain_time(double *seconds, int length, double total)
 {
     double sum = 0;
     for (int i = 0; i < length; i++)
@@ -8540,7 +8575,7 @@ static dn_status dn__cpu_run(dn__plan *plan, int images, double *seconds, dn_err
         double begin = seconds ? dn__seconds() : 0;
         length = dn__cpu_run_from(plan, i, images, seconds ? seconds + i : NULL);
         if (seconds)
-            dn__share_chain_time(seconds + i, length, dn__seconds() - begin);
+            dn__divide_chain_time(seconds + i, length, dn__seconds() - begin);
         if (plan->on_progress)
             plan->on_progress(plan->progress_context, i + length);
     }
@@ -8668,12 +8703,12 @@ static void dn__preprocess_task(void *context, int band, int thread)
                                 (int)plane.used_bytes);
             planes[i + 1] = planes[i] + plane.used_bytes;
         }
-        dn__preprocess_span(job, y, 0, left, 1);
+        dn__preprocess_span(job, y, 0, left, /* is_margin */ 1);
         if (is_yuv)
             dn__resize_yuv_row(job, out, planes, taps + left, right - left);
         else
             dn__resize_row(job->plan, out, row, taps + left, right - left, image->format);
-        dn__preprocess_span(job, y, right, input->w, 1);
+        dn__preprocess_span(job, y, right, input->w, /* is_margin */ 1);
     }
 }
 
@@ -8688,11 +8723,11 @@ static dn_status dn__cpu_preprocess(dn__plan *plan, int index, const dn_image *i
 
 /* A copy between a tensor and the caller's NCHW floats, with a task for each image and band of pixels. */
 typedef struct dn__transfer {
-    const dn__kernels *kernels; /* if they can transpose the tensor's blocks; or NULL */
+    const dn__kernels *transpose_kernels; /* if they can transpose the tensor's blocks; or NULL */
     const dn__tensor *tensor;
-    const float *from; /* to write into the tensor, which has no gaps, in its own order; or NULL */
-    float *to;         /* to read the tensor into; or NULL */
-    int bands;
+    const float *host_src; /* to write into the tensor, which has no gaps, in its own order; or NULL */
+    float *host_dst;       /* to read the tensor into; or NULL */
+    int tasks_per_image;
 } dn__transfer;
 
 /* Copies one band of pixels of one image. Writing is a plain copy, in the tensor's own order. Reading gives NCHW
@@ -8701,24 +8736,25 @@ static void dn__transfer_task(void *context, int task, int thread)
 {
     const dn__transfer *job = (const dn__transfer *)context;
     const dn__tensor *t = job->tensor;
-    int n = task / job->bands, pixels = t->h * t->w, first = dn__split_point(pixels, task % job->bands, job->bands);
-    int count = dn__split_point(pixels, task % job->bands + 1, job->bands) - first;
-    const int lanes = 1 << t->block_shift, squares = job->kernels ? count / lanes : 0;
+    int n = task / job->tasks_per_image, pixels = t->h * t->w,
+        first = dn__split_point(pixels, task % job->tasks_per_image, job->tasks_per_image);
+    int count = dn__split_point(pixels, task % job->tasks_per_image + 1, job->tasks_per_image) - first;
+    const int lanes = 1 << t->block_shift, squares = job->transpose_kernels ? count / lanes : 0;
     (void)thread;
     for (int c = 0; c < t->c; c++) {
         size_t offset = dn__offset(t, n, c, first);
         size_t plane = ((size_t)n * t->c + c) * pixels + first;
         if (squares && c % lanes == 0)
-            job->kernels->transpose(job->to + plane, (size_t)pixels, dn__min(lanes, t->c - c),
-                                    (const float *)t->data + offset, squares);
-        if (job->from)
-            memcpy((float *)t->data + plane, job->from + plane, count * sizeof(float));
+            job->transpose_kernels->transpose(job->host_dst + plane, (size_t)pixels, dn__min(lanes, t->c - c),
+                                              (const float *)t->data + offset, squares);
+        if (job->host_src)
+            memcpy((float *)t->data + plane, job->host_src + plane, count * sizeof(float));
         else if (t->type == DN__F32)
             for (int i = squares * lanes; i < count; i++)
-                job->to[plane + i] = ((const float *)t->data)[offset + i * t->pixel_stride];
+                job->host_dst[plane + i] = ((const float *)t->data)[offset + i * t->pixel_stride];
         else
             for (int i = 0; i < count; i++)
-                job->to[plane + i] = dn__load_element(t, offset + i * t->pixel_stride);
+                job->host_dst[plane + i] = dn__load_element(t, offset + i * t->pixel_stride);
     }
 }
 
@@ -8726,11 +8762,12 @@ static void dn__transfer_task(void *context, int task, int thread)
 static dn_status dn__cpu_transfer(dn__plan *plan, const dn__tensor *tensor, int images, const float *from, float *to)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
-    dn__transfer job = {NULL, tensor, from, to, dn__size(tensor) < 16384 ? 1 : plan->threads};
+    const int tasks_per_image = dn__size(tensor) < 16384 ? 1 : plan->threads;
+    dn__transfer job = {/* transpose_kernels */ NULL, tensor, from, to, tasks_per_image};
     if (to && tensor->type == DN__F32 && 1 << tensor->block_shift == cpu->lanes &&
         tensor->pixel_stride == (size_t)cpu->lanes)
-        job.kernels = cpu->kernels;
-    dn__parallel_for(plan->pool, images * job.bands, dn__transfer_task, &job);
+        job.transpose_kernels = cpu->kernels;
+    dn__parallel_for(plan->pool, images * job.tasks_per_image, dn__transfer_task, &job);
     return DN_OK;
 }
 
@@ -8773,7 +8810,8 @@ static int dn__cells_are_below(const dn__cpu *cpu, const dn__head_grid *grid, in
 }
 
 /* Decodes one detection head for image n. Appends each box and class that scores above the threshold to the `count` in
- * `found`, as far as `capacity` allows. Returns the new count, which may exceed that. */
+ * `found`, as far as `capacity` allows. Returns the new count, which may exceed that. `raw_threshold` is the threshold
+ * in terms of the head's values before their activation, so that most boxes are rejected without being decoded. */
 static int dn__decode_grid(const dn__cpu *cpu, const dn__head_grid *grid, int n, float threshold, dn_detection *found,
                            int count, int capacity)
 {
@@ -8867,7 +8905,7 @@ static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
     cpu->lanes = 1 << plan->block_shift;
     cpu->cache_floats = (options->lean ? 256 << 10 : dn__l2_cache_bytes()) / sizeof(float);
     plan->threads = DN__MAX_THREADS;
-    plan->free_bytes = dn__machine_bytes();
+    plan->free_bytes = dn__machine_memory_bytes();
     plan->precision = DN_FP32;
 #ifndef DARKNET_NO_LOW_PRECISION
     dn__open_low_precision(plan);
@@ -8886,7 +8924,8 @@ static size_t dn__cpu_lay_out(const dn__plan *plan, dn__tensor *tensor)
     return (void)plan, tensor->image_stride * dn__type_bytes(tensor->type);
 }
 
-/* Picks each op's algorithm, fuses chains, and sizes the workspace. */
+/* Picks each op's algorithm, fuses chains of ops, and sizes the workspace, which has scratch_floats for each thread and
+ * shared_floats that all threads share. */
 static dn_status dn__cpu_choose(dn__plan *plan, dn_error *error)
 {
     dn__cpu *cpu = (dn__cpu *)plan->state;
@@ -8983,19 +9022,20 @@ typedef struct dn__value_info {
     int kept;             /* it can be read after a run, so its memory is never reused */
     int planar;           /* NCHW floats that the host fills: the input, a recurrent state or a constant */
     const void *constant; /* a constant's content, which is the same for all images; or NULL */
-    int interleaved;      /* a planar input that is NHWC instead */
+    int is_nhwc;          /* a planar input that is NHWC instead */
     int flat;             /* floats without gaps, in any precision, as one row of one channel: an array of any rank */
     /* Set by the passes. */
     int readers;                  /* the nodes that read it, plus one if it is kept */
     int last_reader, last_writer; /* indices of nodes, or -1 */
     dn__value parent;             /* it is a view of this value's channels, from `parent_channel` on; or DN__NO_VALUE */
     int parent_channel;
-    dn__value alias;      /* the input of the dropout or cast that made it, once that is removed */
-    dn__value type_group; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
-    int is_rounded;       /* a cast writes it, or a convolution reads it in a low precision */
-    /* In the value that stands for a group: the type that all of it can be stored in, unless group_is_mixed. */
+    dn__value alias; /* the input of the dropout or cast that made it, once that is removed */
+    dn__value
+        type_group_parent; /* leads to the value that stands for all that share its type; DN__NO_VALUE in that one */
+    int is_rounded;        /* a cast writes it, or a convolution reads it in a low precision */
+    /* In the value that stands for a group: the type that all of it can be stored in, unless group_needs_floats. */
     dn__quantization group_quantization;
-    int group_is_mixed;
+    int group_needs_floats;
     /* Set by the planner. */
     int first_use, last_use; /* its lifetime, counted in ops; first_use > last_use if it needs no memory */
     int memory_state;        /* how far dn__assign_memory_linearly has got with it */
@@ -9014,8 +9054,8 @@ typedef struct dn__parameter {
     float init_mean, init_half_range; /* its initial values are uniform in mean - spread to mean + spread */
     int binary;                       /* at least one convolution uses it as binary weights */
     int is_per_class;                 /* an anchor-free head's, with a row for each class */
-    const void *origin;     /* the front end's own account of where the values are, if the offset is not enough */
-    dn__quantization input; /* of int8 weights: how the input of their convolution is quantised */
+    const void *origin; /* the front end's own account of where the values are, if the offset is not enough */
+    dn__quantization input_quantization; /* of int8 weights: how the input of their convolution is quantised */
 } dn__parameter;
 
 /* An op in a graph. Its tensors are still values, and its parameters indices into the graph's, with 0 for none. */
@@ -9093,7 +9133,8 @@ typedef struct dn__graph {
     int boxes;                       /* that all heads predict for an image */
     const dn__tree_node *class_tree; /* of a classifier's output, or NULL */
     dn__processing processing;
-    int decodes_outputs; /* the model's outputs are made from what its heads read, so detection can leave them out */
+    int has_outputs_after_heads; /* the model's outputs are made from what its heads read, so detection can leave them
+                                    out */
 
     dn__port *input_ports, *output_ports;
     int input_count, output_count;
@@ -9152,7 +9193,8 @@ typedef struct dn__builder {
     dn_status status;          /* of the first error. After it, the builder's functions do nothing */
     dn_error *error;           /* that error's message; may be NULL */
     int suggests_other_size;   /* another input size might mend the error */
-    int next_parameter; /* above 0, a layer that shares weights is given this parameter again instead of a new one */
+    int next_shared_parameter; /* above 0, a layer that shares weights is given this parameter again instead of a new
+                                  one */
     int states_read, states_written; /* the recurrent states so far, at this time step */
     int trains;                      /* the layers add their losses, and are built again for each time step */
     int time_step, time_steps;       /* the one that is being built, and their number */
@@ -9390,7 +9432,7 @@ static dn__value dn__constant(dn__builder *b, float value, int c, int h, int w)
 }
 
 /* x + factor y */
-static dn__value dn__sum(dn__builder *b, dn__value x, float factor, dn__value y)
+static dn__value dn__add_scaled(dn__builder *b, dn__value x, float factor, dn__value y)
 {
     dn__node node = dn__node_of(DN__OP_ADD, x);
     node.src[1] = y;
@@ -9402,7 +9444,7 @@ static dn__value dn__sum(dn__builder *b, dn__value x, float factor, dn__value y)
 static dn__value dn__plus(dn__builder *b, dn__value x, float number)
 {
     dn__tensor shape = dn__shape(b, x);
-    return dn__sum(b, x, 1, dn__constant(b, number, shape.c, shape.h, shape.w));
+    return dn__add_scaled(b, x, 1, dn__constant(b, number, shape.c, shape.h, shape.w));
 }
 
 /* x * y, where `y` may have one channel, or one pixel, and is then broadcast. */
@@ -9525,12 +9567,13 @@ static inline void dn__swap_view_axes(dn__view *view, int a, int b)
 /* Feature maps with the same channels, as one with a single row that holds the pixels of each in turn. */
 static dn__value dn__join_pixels(dn__builder *b, const dn__value *maps, int count)
 {
-    const dn__view by_pixel_and_channel = {0, 0, {1, 1}, 1 << 1}; /* steps of 1; axis 1 goes through the channels */
+    const dn__view by_pixel_and_channel = {/* channel */ 0, /* pixel */ 0, /* steps */ {1, 1},
+                                           /* channel_axes */ 1 << 1};
     const int channels = dn__shape(b, maps[0]).c;
     double pixels = 0;
     for (int i = 0; i < count; i++)
         pixels += (double)dn__shape(b, maps[i]).h * dn__shape(b, maps[i]).w;
-    if (pixels * (channels + 15) > DN__MAX_VALUES)
+    if (pixels * (channels + 15) > DN__MAX_VALUES) /* the channels may be padded to a multiple of 16 */
         return dn__build_error(b, "its output is too large; the limit is %d values", DN__MAX_VALUES);
     dn__value out = dn__append_value(b, channels, 1, (int)pixels);
     for (int i = 0, first = 0; i < count; i++) {
@@ -9558,7 +9601,7 @@ static dn__value dn__padded(dn__builder *b, dn__value x, int padding)
 
 /* A parameter of one column as a value of h x w pixels, with a row in each channel. It is computed as a 1x1 convolution
  * over ones, so that it is loaded, packed and trained like any other weights. */
-static dn__value dn__parameter_value(dn__builder *b, int parameter, int h, int w)
+static dn__value dn__parameter_as_tensor(dn__builder *b, int parameter, int h, int w)
 {
     dn__node node = dn__node_of(DN__OP_CONV, dn__constant(b, 1, 1, h, w));
     node.weights = parameter;
@@ -9640,7 +9683,7 @@ static void dn__emit_default_loss(dn__builder *b, dn__cost cost, dn__value in, d
 }
 
 /* Notes an op's window in the layer's dn_layer, and counts `flops` for each value of `out`, which it returns. */
-static dn__value dn__describe_layer(dn__builder *b, const dn__op *op, dn__value out, double flops)
+static dn__value dn__record_layer_info(dn__builder *b, const dn__op *op, dn__value out, double flops)
 {
     dn_layer *layer = &b->graph->layers[b->layer];
     dn__tensor shape = dn__shape(b, out);
@@ -9721,7 +9764,8 @@ static dn__port *dn__add_port(dn__builder *b, dn__port **ports, int *count, cons
     if (!longer)
         return NULL;
     const dn__tensor shape = dn__shape(b, value);
-    const dn_array array = {name, "float32", 4, {1, shape.c, shape.h, shape.w}, (size_t)dn__size(&shape), NULL};
+    const dn_array array = {
+        name, "float32", /* rank */ 4, {1, shape.c, shape.h, shape.w}, (size_t)dn__size(&shape), /* values */ NULL};
     const dn__port port = {array, value, b->layer};
     *ports = (dn__port *)longer;
     (*ports)[*count] = port;
@@ -9853,7 +9897,8 @@ static dn__activation *dn__epilogue_activation(dn__node *node)
 
 /* Fuses into node `index` the only reader of its output, `next`, if it can: a batch norm into a convolution's weights,
  * and unless only that is asked for, an activation or the add of a residual that is already computed into the epilogue.
- * Returns whether it did, and the caller then removes `next`. */
+ * Returns whether it did, and the caller then removes `next`. A node's `scales` and `shifts` are the parameters of
+ * its batch norm, or 0, and its src[1] is the residual. */
 static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, int batch_norm_only)
 {
     dn__node *node = &graph->nodes[index];
@@ -9887,7 +9932,7 @@ static int dn__fuse_reader(dn__graph *graph, int index, const dn__node *next, in
     return 1;
 }
 
-/* Fuses into node `index` one reader after another, for as long as its output has only one. */
+/* Fuses into node `index` the node that reads its output, again and again for as long as there is only one. */
 static void dn__fuse_readers(dn__graph *graph, int index, int batch_norm_only)
 {
     for (dn__node *node = &graph->nodes[index]; !node->removed;) {
@@ -9928,7 +9973,7 @@ static int dn__spp_pool_size(const dn__graph *graph, const dn__node *node)
 }
 
 /* Turns SPP into SPPF: max pools of 5, 9 and 13 over one tensor equal a chain of three pools of 5. */
-static void dn__cascade_pools(dn__graph *graph)
+static void dn__spp_to_sppf(dn__graph *graph)
 {
     for (int i = graph->node_count - 1; i > 0; i--) {
         dn__node *node = &graph->nodes[i];
@@ -9946,7 +9991,7 @@ static void dn__cascade_pools(dn__graph *graph)
 static void dn__bypass_input_copy(dn__graph *graph)
 {
     if (!graph->node_count || graph->nodes[0].op.kind != DN__OP_COPY || graph->nodes[0].src[0] != DN__INPUT ||
-        graph->values[DN__INPUT].interleaved)
+        graph->values[DN__INPUT].is_nhwc)
         return;
     dn__value copy = graph->nodes[0].dst;
     for (int i = 1; i < graph->node_count; i++) {
@@ -9980,7 +10025,8 @@ static void dn__merge_copies(dn__graph *graph, int index)
 }
 
 /* Removes copies of whole blocks of channels: a slice becomes a view of its source, and the input of a concatenation a
- * view of its output. A view that ends in a partial block must end its parent too. */
+ * view of its output. `block` is the channels that lie together in the backend's layout, and a view's parent is the
+ * tensor whose memory it shares. A view that ends in a partial block must end its parent too. */
 static void dn__make_views(dn__graph *graph, int block)
 {
     for (int i = 0; i < graph->node_count; i++) {
@@ -10067,7 +10113,7 @@ static void dn__optimize(dn__graph *graph, const dn_options *options, int batch_
     dn__prune(graph);
     dn__fuse(graph, batch_norm_only);
     if (!batch_norm_only)
-        dn__cascade_pools(graph);
+        dn__spp_to_sppf(graph);
     dn__bypass_input_copy(graph);
 }
 
@@ -10096,7 +10142,7 @@ static void dn__finalize_graph(dn__graph *graph, int block)
 static int dn__is_quantized(const dn__graph *graph)
 {
     for (int i = 1; i < graph->parameter_count; i++)
-        if (graph->parameters[i].input.type == DN__I8)
+        if (graph->parameters[i].input_quantization.type == DN__I8)
             return 1;
     return 0;
 }
@@ -10131,8 +10177,8 @@ static int dn__uses_low_precision(const dn__node *node)
 /* The root of a value's group in a union-find forest. All values of a group are stored in one type. */
 static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 {
-    while (graph->values[value].type_group)
-        value = graph->values[value].type_group;
+    while (graph->values[value].type_group_parent)
+        value = graph->values[value].type_group_parent;
     return value;
 }
 
@@ -10140,7 +10186,7 @@ static dn__value dn__group_of(const dn__graph *graph, dn__value value)
 static void dn__request_type(dn__graph *graph, dn__value value, dn__quantization quantization)
 {
     dn__value_info *group = &graph->values[dn__group_of(graph, value)];
-    group->group_is_mixed |=
+    group->group_needs_floats |=
         quantization.type == DN__F32 ||
         (group->group_quantization.type != DN__F32 && !dn__same_quantization(group->group_quantization, quantization));
     group->group_quantization = quantization;
@@ -10157,7 +10203,7 @@ static void dn__group_values(dn__graph *graph, int float_convs_may_round)
         const dn__op op = dn__shaped_op(graph, node);
         dn__value in = dn__group_of(graph, node->src[0]), out = dn__group_of(graph, node->dst);
         if (!node->removed && dn__only_moves_values(&op) && in != out)
-            infos[dn__max(in, out)].type_group = dn__min(in, out);
+            infos[dn__max(in, out)].type_group_parent = dn__min(in, out);
         infos[node->src[0]].is_rounded |= dn__uses_low_precision(node);
         infos[node->dst].is_rounded |= op.kind == DN__OP_CAST;
     }
@@ -10206,7 +10252,7 @@ static dn__value dn__before_cast_pair(const dn__graph *graph, dn__value value, d
 /* The floats that a pair of casts has rounded into a value, and how, if the pair is taken to do no more than round.
  * Quantisers delete a ReLU or a Clip, and leave its work to the pair's saturation. So this gives DN__NO_VALUE if there
  * is no pair, or if its range starts at 0 or has a whole number for its width, unless its input is a logistic. */
-static dn__value dn__before_qdq_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
+static dn__value dn__before_rounding_only_pair(const dn__graph *graph, dn__value value, dn__quantization *quantization)
 {
     const dn__value original = dn__before_cast_pair(graph, value, quantization);
     const float width = 255 * quantization->scale;
@@ -10228,7 +10274,7 @@ static void dn__skip_inner_cast_pairs(dn__graph *graph)
         const int is_inner = op.kind == DN__OP_ACTIVATE || op.kind == DN__OP_ADD || op.kind == DN__OP_MULTIPLY ||
                              (op.kind != DN__OP_CAST && dn__only_moves_values(&op));
         for (int j = 0; j < 2 && is_inner; j++)
-            if (dn__before_qdq_pair(graph, node->src[j], &quantization))
+            if (dn__before_rounding_only_pair(graph, node->src[j], &quantization))
                 node->src[j] = dn__before_cast_pair(graph, node->src[j], &quantization);
         if (op.kind == DN__OP_MULTIPLY && op.activation == DN__LINEAR &&
             dn__producer_input(graph, node->src[1], DN__OP_ACTIVATE, DN__LOGISTIC) == node->src[0]) {
@@ -10283,13 +10329,13 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
             continue;
         dn__op op = dn__shaped_op(graph, node);
         op.conv.input = plan->precision == DN_BF16 ? dn__quantization_to(DN__BF16, 1, 0)
-                        : plan->is_quantized       ? graph->parameters[node->weights].input
+                        : plan->is_quantized       ? graph->parameters[node->weights].input_quantization
                                                    : dn__quantization_to(DN__I8, 1 / 16.f, -96);
         if (op.conv.input.type != DN__F32 &&
             (!plan->gains_from_low_precision || plan->gains_from_low_precision(plan, &op)))
             node->op.conv.input = op.conv.input;
         dn__quantization quantization;
-        const dn__value original = dn__before_qdq_pair(graph, node->src[0], &quantization);
+        const dn__value original = dn__before_rounding_only_pair(graph, node->src[0], &quantization);
         if (original && dn__same_quantization(quantization, node->op.conv.input))
             node->src[0] = original;
     }
@@ -10298,7 +10344,7 @@ static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
     for (dn__value v = DN__INPUT; v < graph->value_count; v++) {
         const dn__value_info *group = &graph->values[dn__group_of(graph, v)];
         dn__tensor *tensor = &graph->values[v].tensor;
-        if (group->group_is_mixed || group->group_quantization.type == DN__F32)
+        if (group->group_needs_floats || group->group_quantization.type == DN__F32)
             continue;
         tensor->type = group->group_quantization.type;
         tensor->scale = group->group_quantization.scale;
@@ -10379,8 +10425,8 @@ static dn_status dn__make_plan(dn__graph *graph, const dn_backend *backend, dn__
         dn__tensor *tensor = &info->tensor;
         tensor->storage = v;
         if (info->planar || info->flat) {
-            tensor->pixel_stride = info->interleaved ? (size_t)tensor->c : 1;
-            tensor->block_stride = info->interleaved ? 1 : (size_t)tensor->h * tensor->w;
+            tensor->pixel_stride = info->is_nhwc ? (size_t)tensor->c : 1;
+            tensor->block_stride = info->is_nhwc ? 1 : (size_t)tensor->h * tensor->w;
             tensor->image_stride = info->constant ? 0 : (size_t)dn__size(tensor);
             info->bytes = dn__size(tensor) * sizeof(float);
         } else {
@@ -10445,7 +10491,7 @@ static void dn__find_lifetimes(dn__graph *graph, const dn__plan *plan)
             dn__extend_lifetime(graph, v, info->planar ? 0 : INT_MAX, INT_MAX);
     }
     for (int g = 0; g < graph->head_count; g++)
-        dn__extend_lifetime(graph, graph->head_sources[g].tree, 0, INT_MAX);
+        dn__extend_lifetime(graph, graph->head_sources[g].tree, 0, INT_MAX); /* YOLO9000's tree of classes */
 }
 
 /* Greedy by size: the largest value goes first, each into the lowest gap that is free for its whole lifetime. Returns
@@ -10495,7 +10541,9 @@ static void dn__reuse_or_extend(dn__value_info *infos, dn__value_info *info, uin
 }
 
 /* A linear scan over the ops with a free list, for graphs such as long unrolled sequences, on which
- * dn__assign_memory_by_size would take minutes. It wastes little where a few sizes repeat. Returns the bytes in all. */
+ * dn__assign_memory_by_size would take minutes. It wastes little where a few sizes repeat. Returns the bytes in all.
+ * The free list is linked by next_assigned, from the unused infos[DN__NO_VALUE]. `now` counts ops, with a fused chain
+ * as one, and a view's root is the value that owns its memory. */
 static uint64_t dn__assign_memory_linearly(dn__graph *graph, const dn__plan *plan)
 {
     enum { unassigned, assigned, freed };
@@ -10670,12 +10718,12 @@ static dn_status dn__read_filters(const dn__weights *weights, const dn__graph *g
 static inline float dn__write_int8_filter(dn__writer *writer, const float *weights, int count)
 {
     const float scale = dn__weight_quantization(DN__I8, weights, count).scale;
-    int8_t levels[1024];
-    for (int done = 0, part; done < count; done += part) {
-        part = dn__min(count - done, DN__COUNT(levels));
-        for (int i = 0; i < part; i++)
-            levels[i] = (int8_t)dn__nearest_int(weights[done + i] / scale);
-        dn__write(writer, levels, (size_t)part);
+    int8_t quantized[1024];
+    for (int done = 0, length; done < count; done += length) {
+        length = dn__min(count - done, DN__COUNT(quantized));
+        for (int i = 0; i < length; i++)
+            quantized[i] = (int8_t)dn__nearest_int(weights[done + i] / scale);
+        dn__write(writer, quantized, (size_t)length);
     }
     return scale;
 }
@@ -10915,7 +10963,9 @@ static dn_image_options dn__image_options_of(const dn_net *net)
     return options;
 }
 
-/* Fills in a planned network's dn_info, but for the memory. */
+/* Fills in a planned network's dn_info, but for the memory. A head's DN__EXTRAS are each box's values besides its
+ * coordinates and scores, which in an anchor-based head are its embedding. The graph's `processing` is its settings for
+ * pre- and postprocessing. */
 static void dn__fill_info(dn_net *net)
 {
     const dn__graph *graph = &net->graph;
@@ -10947,7 +10997,8 @@ static void dn__fill_info(dn_net *net)
 }
 
 /* Opens the network's backend, starts its threads, and optimises and plans its graph. That tells what memory the
- * tensors and weights need, without allocating that. */
+ * tensors and weights need, without allocating that. A detection's extras are its keypoints, mask coefficients,
+ * embedding or angle. */
 static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *error)
 {
     dn__graph *graph = &net->graph;
@@ -10966,9 +11017,9 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
         dn__lower_precision(graph, plan);
 #endif
     /* A recurrent network always runs whole, as it has to write its states, and a second run would be a time step. */
-    if (graph->decodes_outputs && !graph->state_count && !dn__schedule_heads_first(graph, options, &net->arena))
+    if (graph->has_outputs_after_heads && !graph->state_count && !dn__schedule_heads_first(graph, options, &net->arena))
         return dn__out_of_memory(error, graph->node_count * sizeof(dn__node));
-    dn__finalize_graph(graph, plain ? 0 : 1 << plan->block_shift);
+    dn__finalize_graph(graph, /* channels in a block */ plain ? 0 : 1 << plan->block_shift);
     for (int i = 0; i < graph->node_count; i++)
         net->ops_after_heads += graph->nodes[i].after_heads;
 
@@ -10983,7 +11034,7 @@ static dn_status dn__net_plan(dn_net *net, const dn_options *options, dn_error *
     info->work_bytes = dn__add_bytes(dn__add_bytes(tensor_bytes, plan->scratch_bytes),
                                      info->backend ? plan->overhead_bytes
                                                    : dn__add_bytes(dn__result_bytes(net), dn__extras_bytes(net)));
-    if (dn__add_bytes(info->work_bytes, weight_bytes) == DN__TOO_MUCH)
+    if (dn__add_bytes(info->work_bytes, weight_bytes) == DN__SATURATED_BYTES)
         return dn__fail(error, DN_ERROR_MEMORY, "%s: the network is too large for this machine",
                         net->model->parsed_model.name);
     net->tensor_bytes = (size_t)tensor_bytes;
@@ -11293,7 +11344,7 @@ static dn_status dn__check_same_filters(const dn_net *net, const dn_net *source,
 }
 
 /* Whether dn_net_read can read from this network each layer that some other options list in `keep`. */
-static int dn__keeps_all(const dn_net *net, const dn_options *options)
+static int dn__keeps_requested_layers(const dn_net *net, const dn_options *options)
 {
     for (int i = 0; i < options->keep_count; i++)
         if (!dn_net_layer(net, options->keep[i]) || !net->graph.values[net->graph.outputs[options->keep[i]]].kept)
@@ -11301,7 +11352,8 @@ static int dn__keeps_all(const dn_net *net, const dn_options *options)
     return 1;
 }
 
-/* Plans another network over the source's model, with the source's options except for the `changes`. */
+/* Plans another network over the source's model, with the source's options except for the `changes`. The option `lean`
+ * trades speed for memory, and a kept layer is one whose output can be read after a run. */
 static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_options *changes, dn_error *error)
 {
     dn_options options = source->plan.options;
@@ -11324,7 +11376,7 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
             (changes->device && changes->device != options.device) || (changes->isa && changes->isa != options.isa) ||
             (changes->precision && changes->precision != source->info.precision &&
              changes->precision != asked->precision) ||
-            !dn__keeps_all(source, changes) || (changes->dry_run && !options.dry_run) ||
+            !dn__keeps_requested_layers(source, changes) || (changes->dry_run && !options.dry_run) ||
             (changes->embeddings && !options.embeddings) || (changes->debug_sync && !options.debug_sync) ||
             (changes->algorithm && changes->algorithm != options.algorithm) ||
             (changes->hooks && memcmp(changes->hooks, options.hooks, sizeof *options.hooks) != 0))
@@ -11337,7 +11389,7 @@ static dn_status dn__net_clone(dn_net **out, const dn_net *source, const dn_opti
     DN__TRY(dn__net_replan(out, source->model, &options, error));
     DN__TRY(dn__check_same_filters(*out, source, error));
     DN__TRY(dn__net_fit_memory(out, error));
-    return dn__net_allocate(*out, NULL, error);
+    return dn__net_allocate(*out, /* weights */ NULL, error);
 }
 
 DARKNET_API dn_status dn_net_clone(dn_net **net, const dn_net *source, const dn_options *options, dn_error *error)
@@ -11472,11 +11524,11 @@ DARKNET_API const dn_array *dn_net_input(const dn_net *net, int index)
     return net && index >= 0 && index < net->graph.input_count ? &net->graph.input_ports[index].array : NULL;
 }
 
-/* Fills one of the network's inputs for `count` images. DN__INPUT is the image input, and net->inputs_set counts the
+/* Fills one of the network's inputs for `count` images. DN__INPUT is the image input, and net->filled_images counts the
  * images that it holds. dn__begin_run clears that count, so it is restored after writing any other input. */
 DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, int count, dn_error *error)
 {
-    int inputs_set = net ? net->filled_images : 0;
+    int filled_images = net ? net->filled_images : 0;
     if (net && !dn_net_input(net, input))
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no input %d; its inputs are 0 to %d",
                         net->model->parsed_model.name, input, net->graph.input_count - 1);
@@ -11484,13 +11536,13 @@ DARKNET_API dn_status dn_net_write(dn_net *net, int input, const float *values, 
     const dn__port *port = &net->graph.input_ports[input];
     if (port->value == DN__INPUT) {
         DN__TRY(net->backend->write(&net->plan, values, count, error));
-        inputs_set = count;
+        filled_images = count;
     } else {
         net->other_inputs_written = 1;
         DN__TRY(net->backend->upload(&net->plan, dn__bind_tensor(&net->graph, port->value, net->memory).data, values,
                                      port->array.count * count * sizeof(float), error));
     }
-    net->filled_images = inputs_set;
+    net->filled_images = filled_images;
     return DN_OK;
 }
 
@@ -11512,7 +11564,7 @@ static dn_status dn__reserve_output(dn_net *net, size_t floats, dn_error *error)
 
 /* Checks that the last run had at least `count` inputs. If it was a detection that skipped the ops which no head needs,
  * runs it again in full. */
-static dn_status dn__complete_run(dn_net *net, int count, dn_error *error)
+static dn_status dn__ensure_full_run(dn_net *net, int count, dn_error *error)
 {
     if (!net->last_batch)
         return dn__fail(error, DN_ERROR_ARGUMENT, "there is nothing to read until the network has run");
@@ -11531,10 +11583,12 @@ DARKNET_API dn_status dn_net_read(dn_net *net, int layer, float *values, int cou
                         layer);
     if (!net->graph.values[net->graph.outputs[layer]].kept)
         return dn__fail(error, DN_ERROR_ARGUMENT, "layer %d is not an output; list it in the options' `keep`", layer);
-    DN__TRY(dn__complete_run(net, count, error));
+    DN__TRY(dn__ensure_full_run(net, count, error));
     return dn__read_value(net, net->graph.outputs[layer], 0, count, values, error);
 }
 
+/* Runs the last batch again, and adds each op's time to its layer's. The `skipped_ops` at the end of the plan are those
+ * that the last run left out, as no detection head needs them. */
 DARKNET_API dn_status dn_net_profile(dn_net *net, dn_timing *timings, dn_error *error)
 {
     if (!net || !timings || !net->last_batch)
@@ -11770,7 +11824,8 @@ static dn_status dn__read_cfg(dn__cfg *cfg, dn__reader *source, dn__arena *arena
     return DN_OK;
 }
 
-/* If a value does not have its key's form, writes what is wrong with it and returns nonzero. */
+/* If a value does not have its key's form (its type), writes what is wrong with it and returns nonzero. A DN__WORD is
+ * one of the choices that the key's default_text lists, and DN__STRIDES is one positive integer or two. */
 static int dn__value_problem(const dn__key *key, const char *value, char *problem, size_t size)
 {
     int form = key->type & DN__FORM_MASK;
@@ -11781,20 +11836,20 @@ static int dn__value_problem(const dn__key *key, const char *value, char *proble
         if (dn__word_index(value, words) >= 0 || (form == DN__ACTIVATION && dn__activation_named(value)))
             return 0;
         dn__spelling_hint spelling = dn__spelling_hint_for(value);
-        dn__consider_words(&spelling, words);
+        dn__update_spelling_hint(&spelling, words);
         return snprintf(problem, size, "is not known%s%s", *spelling.hint ? spelling.hint : "; use one of ",
                         *spelling.hint ? "" : words);
     }
     if (form == DN__LIST)
         return dn__parse_list(value, NULL, 0) < 1 &&
-               snprintf(problem, size, "is not a list of numbers, such as 1,2,3%s", dn__dash_advice(value));
+               snprintf(problem, size, "is not a list of numbers, such as 1,2,3%s", dn__minus_sign_advice(value));
     double pair[2];
     if (form == DN__PATH || (form == DN__STRIDES && dn__parse_list(value, pair, 2) == 2 && dn__is_whole(pair[0]) &&
                              dn__is_whole(pair[1]) && pair[0] >= 1 && pair[1] >= 1))
         return 0;
     form = form == DN__STRIDES ? DN__POSITIVE : form;
     if (!dn__parse_number(value, &number))
-        return snprintf(problem, size, "is not a number%s", dn__dash_advice(value));
+        return snprintf(problem, size, "is not a number%s", dn__minus_sign_advice(value));
     if (form != DN__REAL && (!dn__is_whole(number) || (number != 0 && strchr(value, ','))))
         return snprintf(problem, size, "is not a whole number; write it with digits only");
     int least = form == DN__POSITIVE, bounded = form == DN__POSITIVE || form == DN__NATURAL;
@@ -11822,7 +11877,7 @@ static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section,
         dn__spelling_hint spelling = dn__spelling_hint_for(entry->name);
         for (int table = 0; table < DN__COUNT(section->keys); table++)
             for (int i = 0; i < section->keys[table].count; i++)
-                dn__consider_words(&spelling, section->keys[table].items[i].name);
+                dn__update_spelling_hint(&spelling, section->keys[table].items[i].name);
         snprintf(problem, sizeof problem, "is skipped, as the key is not known%s", spelling.hint);
     } else if (key->type & DN__IGNORED &&
                (!(key->type & DN__TRAINING) || (cfg->trains && !dn__is_default(key, entry->value)))) {
@@ -12040,7 +12095,7 @@ static int dn__source_layers(dn__builder *b, const char *key, dn__value *values,
 static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double row_length)
 {
     const dn__graph *graph = b->graph;
-    int index = b->next_parameter++;
+    int index = b->next_shared_parameter++;
     const dn__parameter *p = &graph->parameters[index < graph->parameter_count ? index : 0];
     if (p->role != role || p->rows != rows || p->row_length != row_length)
         return dn__reject(b, "share_index",
@@ -12049,11 +12104,11 @@ static int dn__reuse_parameter(dn__builder *b, dn_role role, int rows, double ro
 }
 
 /* Declares the next array of the weights file, and returns its index. The file holds its first `rows_in_file` rows, or
- * with dontload=1 none; but a file that our trainer saved holds them all, as its `file_variant`
- * says. A layer that shares its weights, or is built again for a later time step, gets the earlier array instead. */
+ * with dontload=1 none; but a file that our trainer saved holds them all, as `file_variant`, the file's layout, says.
+ * A layer that shares its weights, or is built again for a later time step, gets the earlier array instead. */
 static int dn__new_parameter(dn__builder *b, dn_role role, int rows, double row_length, int rows_in_file)
 {
-    if (b->next_parameter)
+    if (b->next_shared_parameter)
         return dn__reuse_parameter(b, role, rows, row_length);
     if (dn__cfg_of(b)->file_variant.ignores_dontload)
         rows_in_file = rows;
@@ -12076,7 +12131,7 @@ static int dn__new_batch_norm(dn__builder *b, int rows, int rows_in_file)
 {
     if (dn__cfg_int(b, "dontloadscales"))
         rows_in_file = 0;
-    int scales = dn__new_parameter(b, DN_SCALES, rows, 1, rows_in_file);
+    int scales = dn__new_parameter(b, DN_SCALES, rows, /* row_length */ 1, rows_in_file);
     dn__new_parameter(b, DN_MEANS, rows, 1, rows_in_file);
     dn__new_parameter(b, DN_VARIANCES, rows, 1, rows_in_file);
     return scales;
@@ -12278,7 +12333,8 @@ static const char *dn__parse_sample_range(const char *text, int sample_range[4])
     return is_valid ? NULL : "give the lowest sample and the highest, from 0 to 65535, such as 0,4095";
 }
 
-/* Adds the input that [net] describes. In training, the time steps of a sequence are more channels of it. */
+/* Adds the input that [net] describes, as planar (NCHW) floats, and notes its preprocessing: how an image is fitted to
+ * it, and which 16-bit samples become 0 and 255. In training, the time steps of a sequence are more channels of it. */
 static void dn__build_net(dn__builder *b, int width, int height)
 {
     int channels = dn__cfg_int(b, "channels");
@@ -12300,7 +12356,7 @@ static void dn__build_net(dn__builder *b, int width, int height)
     const char *advice = dn__parse_sample_range(dn__option(b, "sample_range"), b->graph->processing.sample_range);
     if (advice)
         dn__reject(b, "sample_range", "%s", advice);
-    dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, NULL);
+    dn__planar_value(b, (int64_t)channels * b->time_steps, height, width, /* constant */ NULL);
 }
 
 /* -- Layers with weights -- */
@@ -12385,7 +12441,9 @@ static dn__node dn__read_window(dn__builder *b)
 }
 
 /* Declares a convolution's biases, batch norm and weights, in the order of the file, and returns the node with them.
- * With `numload` the file holds only that many filters, and with `flipped` it has the weights transposed. */
+ * With `numload` the file holds only that many filters, and with `flipped` it has the weights transposed.
+ * `cbn` is cross-iteration batch norm, and `binary` and `xnor` binarise the weights. `file_variant` holds what is known
+ * of the fork of Darknet that wrote the file. */
 static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
     int groups = node.op.conv.groups,
@@ -12441,7 +12499,7 @@ static dn__value dn__convolve(dn__builder *b, dn__node node, dn__value in)
                                   dn__output_length(shape.h, 2 * (int64_t)(op->y.pad / op->y.dilation), &op->y),
                                   dn__output_length(shape.w, 2 * (int64_t)(op->x.pad / op->x.dilation), &op->x));
     if (dn__find_key(dn__section_of(b), "size")) /* Darknet counts no FLOPs for fully connected layers */
-        dn__describe_layer(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
+        dn__record_layer_info(b, op, out, 2. * b->graph->parameters[node.weights].row_length);
     node.src[0] = in;
     node.scales = 0; /* the index for no parameter, as the batch norm becomes a node of its own */
     node.biases = scales ? 0 : biases;
@@ -12511,12 +12569,12 @@ static int dn__shared_parameter(dn__builder *b)
  * it uses that layer's parameters and declares none of its own. */
 static dn__value dn__build_convolutional(dn__builder *b)
 {
-    int next_own_parameter = b->next_parameter, shared_parameter = dn__shared_parameter(b);
-    b->next_parameter = shared_parameter ? shared_parameter : next_own_parameter;
+    int next_own_parameter = b->next_shared_parameter, shared_parameter = dn__shared_parameter(b);
+    b->next_shared_parameter = shared_parameter ? shared_parameter : next_own_parameter;
     dn__node node =
         dn__declare_conv_parameters(b, dn__read_window(b), dn__shape(b, b->previous).c, dn__cfg_int(b, "filters"));
     if (shared_parameter)
-        b->next_parameter = next_own_parameter;
+        b->next_shared_parameter = next_own_parameter;
     dn__op strided = dn__defer_strides(b, &node.op); /* with antialiasing, the blur does the striding */
     dn__value out = dn__antialiased(b, dn__layer_activation(b, dn__convolve(b, node, b->previous)), &strided);
     return dn__cfg_int(b, "coordconv") ? dn__with_coordinates(b, out) : out;
@@ -12541,7 +12599,8 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     dn__tensor in = dn__shape(b, b->previous);
     dn__window window = dn__read_window(b).op.x;
     dn__node node = dn__node_of(DN__OP_CONV, b->previous);
-    int filters = dn__cfg_int(b, "filters"), biases = dn__new_parameter(b, DN_BIASES, filters, 1, filters);
+    int filters = dn__cfg_int(b, "filters");
+    int biases = dn__new_parameter(b, DN_BIASES, filters, /* row_length */ 1, /* rows_in_file */ filters);
     int scales = dn__cfg_int(b, "batch_normalize") ? dn__new_batch_norm(b, filters, filters) : 0;
     dn__value columns = dn__new_value(b, (int64_t)filters * window.size * window.size, in.h, in.w);
     int rows = dn__shape(b, columns).c, margin = window.size - window.stride - 2 * window.pad;
@@ -12551,13 +12610,14 @@ static dn__value dn__build_deconvolutional(dn__builder *b)
     b->graph->parameters[node.weights].init_half_range =
         sqrtf(2.f / (float)in.c) / (float)dn__ceil_div(window.size, window.stride);
     dn__node col2im = dn__window_node(DN__OP_FOLD, dn__emit(b, node, columns), window, window);
-    dn__describe_layer(b, &col2im.op, columns, 2. * in.c);
+    dn__record_layer_info(b, &col2im.op, columns, /* flops for each value */ 2. * in.c);
     dn__value out = dn__emit(
         b, col2im,
         dn__new_value(b, filters, (int64_t)in.h * window.stride + margin, (int64_t)in.w * window.stride + margin));
     dn__tensor shape = dn__shape(b, out);
-    return dn__layer_activation(b, scales ? dn__batch_norm(b, out, scales, biases)
-                                          : dn__sum(b, out, 1, dn__parameter_value(b, biases, shape.h, shape.w)));
+    return dn__layer_activation(
+        b, scales ? dn__batch_norm(b, out, scales, biases)
+                  : dn__add_scaled(b, out, 1, dn__parameter_as_tensor(b, biases, shape.h, shape.w)));
 }
 
 static const dn__key dn__local_keys[] = {
@@ -12590,10 +12650,11 @@ static dn__value dn__build_local(dn__builder *b)
     int biases = dn__new_parameter(b, DN_BIASES, rows, /* row_length */ 1, /* rows_in_file */ rows);
     node.weights = dn__new_parameter(b, DN_WEIGHTS, rows, /* row_length */ shape.c, /* rows_in_file */ rows);
     node.op.conv.groups = shape.h * shape.w;
-    dn__value out = dn__reshaped(b, dn__emit(b, node, flat), 0, filters, shape.h, shape.w);
-    out = dn__describe_layer(b, &unfold.op, dn__permute(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
+    dn__value out = dn__reshaped(b, dn__emit(b, node, flat), /* first channel */ 0, filters, shape.h, shape.w);
+    out = dn__record_layer_info(b, &unfold.op, dn__permute(b, out, DN__PERMUTE_HWC_TO_CHW), 2. * shape.c);
     return dn__layer_activation(
-        b, dn__sum(b, out, 1, dn__reshaped(b, dn__parameter_value(b, biases, 1, 1), 0, filters, shape.h, shape.w)));
+        b, dn__add_scaled(b, out, 1,
+                          dn__reshaped(b, dn__parameter_as_tensor(b, biases, 1, 1), 0, filters, shape.h, shape.w)));
 }
 
 static const dn__key dn__implicit_keys[] = {
@@ -12609,7 +12670,7 @@ static dn__value dn__new_parameter_value(dn__builder *b, int64_t count, float me
     int rows = (int)fmin((double)count, DN__MAX_VALUES), parameter = dn__new_parameter(b, DN_WEIGHTS, rows, 1, rows);
     b->graph->parameters[parameter].init_mean = mean;
     b->graph->parameters[parameter].init_half_range = spread;
-    return dn__parameter_value(b, parameter, 1, 1);
+    return dn__parameter_as_tensor(b, parameter, 1, 1);
 }
 
 /* YOLOR's implicit knowledge: a learned tensor that ignores the input. */
@@ -12754,9 +12815,9 @@ static dn__value dn__build_rnn(dn__builder *b)
     dn__value from_state = logistic
                                ? dn__activated(b, dn__convolve(b, self, old), logistic == 2 ? DN__LOGGY : DN__LOGISTIC)
                                : dn__apply_sublayer(b, self, old);
-    dn__value state = dn__sum(b, from_input, /* factor */ 1, from_state);
-    return dn__apply_sublayer(b, out,
-                              dn__write_state_value(b, dn__cfg_int(b, "shortcut") ? dn__sum(b, state, 1, old) : state));
+    dn__value state = dn__add_scaled(b, from_input, /* factor */ 1, from_state);
+    return dn__apply_sublayer(
+        b, out, dn__write_state_value(b, dn__cfg_int(b, "shortcut") ? dn__add_scaled(b, state, 1, old) : state));
 }
 
 /* Declares a sublayer for each gate in `file_order`, which has their letters in the order of the weights file. `gates`
@@ -12771,7 +12832,7 @@ static void dn__new_gates(dn__builder *b, dn__node *sublayers, const char *gates
 /* sum + sublayer(in), or the sum alone if the layer lacks that sublayer. */
 static dn__value dn__add_sublayer(dn__builder *b, dn__value sum, dn__node sublayer, dn__value in)
 {
-    return sublayer.weights ? dn__sum(b, sum, 1, dn__apply_sublayer(b, sublayer, in)) : sum;
+    return sublayer.weights ? dn__add_scaled(b, sum, 1, dn__apply_sublayer(b, sublayer, in)) : sum;
 }
 
 /* [gru]: a gated recurrent unit. With a sublayer W on the input and one U on the state for each gate:
@@ -12794,7 +12855,8 @@ static dn__value dn__build_gru(dn__builder *b)
     dn__value value = dn__apply_sublayer(b, on_input[candidate], x);
     value = dn__add_sublayer(b, value, on_state[candidate], dn__times(b, gates[reset], old));
     value = dn__activated(b, value, dn__cfg_int(b, "tanh") ? DN__TANH : DN__LOGISTIC);
-    return dn__write_state_value(b, dn__sum(b, value, 1, dn__times(b, gates[update], dn__sum(b, old, -1, value))));
+    return dn__write_state_value(
+        b, dn__add_scaled(b, value, 1, dn__times(b, gates[update], dn__add_scaled(b, old, -1, value))));
 }
 
 /* tanh, or a [conv_lstm]'s lstm_activation. */
@@ -12803,8 +12865,8 @@ static dn__value dn__lstm_activation(dn__builder *b, dn__value x)
     return dn__is_convolutional_rnn(b) ? dn__activated_by(b, x, "lstm_activation") : dn__activated(b, x, DN__TANH);
 }
 
-/* A [conv_lstm] clips its cell to plus or minus state_constrain, which is by default 32 times the time_steps of [net].
- * An [lstm] does not clip. */
+/* A [conv_lstm] clips its cell to plus or minus state_constrain, which is by default 32 times the time_steps of [net],
+ * the cfg's layer -1. The clip is limit * hardtanh(cell / limit). An [lstm] does not clip. */
 static dn__value dn__clip_cell(dn__builder *b, dn__value cell)
 {
     dn__builder net = *b;
@@ -12847,7 +12909,8 @@ static dn__value dn__build_lstm(dn__builder *b)
     for (int i = forget; i <= input; i++)
         gates[i] = dn__activated(b, dn__add_sublayer(b, gates[i], on_cell[i], cell), DN__LOGISTIC);
     dn__value kept = dn__times(b, gates[forget], cell);
-    cell = dn__sum(b, kept, /* factor */ 1, dn__times(b, gates[input], dn__lstm_activation(b, gates[candidate])));
+    cell =
+        dn__add_scaled(b, kept, /* factor */ 1, dn__times(b, gates[input], dn__lstm_activation(b, gates[candidate])));
     gates[output] = dn__activated(b, dn__add_sublayer(b, gates[output], on_cell[output], cell), DN__LOGISTIC);
     state = dn__write_state_value(b, dn__times(b, gates[output], dn__lstm_activation(b, cell)));
     dn__write_state_value(b, dn__clip_cell(b, cell));
@@ -12888,7 +12951,7 @@ static dn__value dn__zero_non_maxima(dn__builder *b, dn__value pooled)
     if (in.h != out.h || in.w != out.w)
         return dn__reject(b, "maxpool_zero_nonmax", "it needs a pool that keeps the size; use stride=1");
     /* The sign of pooled - input is -1 at a maximum and 1 elsewhere, so relu(-sign) is a mask of the maxima. */
-    dn__value sign = dn__activated(b, dn__sum(b, pooled, -1, b->previous), DN__SIGN);
+    dn__value sign = dn__activated(b, dn__add_scaled(b, pooled, -1, b->previous), DN__SIGN);
     return dn__times(b, pooled, dn__stop_gradient(b, dn__activated(b, dn__scaled(b, sign, -1), DN__RELU)));
 }
 
@@ -12911,7 +12974,7 @@ static dn__value dn__build_pool(dn__builder *b, dn__pool_mode mode)
     if (x->pad >= size || (h - 1) * y->stride - y->pad >= in.h || (w - 1) * x->stride - x->pad >= in.w)
         return dn__reject(b, "padding", "%d leaves a window outside the input; use at most %d", padding, 2 * size - 2);
     dn__value out =
-        dn__emit(b, node, dn__describe_layer(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
+        dn__emit(b, node, dn__record_layer_info(b, &node.op, dn__new_value(b, in.c, h, w), (double)size * size));
     return dn__antialiased(b, dn__int_if_declared(b, "maxpool_zero_nonmax") ? dn__zero_non_maxima(b, out) : out,
                            &strided);
 }
@@ -12991,7 +13054,8 @@ static dn__value dn__build_crop(dn__builder *b)
         return dn__reject_size(b, w > in.w ? "crop_width" : "crop_height",
                                "%d x %d is larger than its input of %d x %d", w, h, in.w, in.h);
     /* A crop is an im2col with a 1x1 window and negative padding. */
-    const dn__window down = {1, 1, 1, /* pad */ (h - in.h) / 2}, across = {1, 1, 1, /* pad */ (w - in.w) / 2};
+    const dn__window down = {/* size */ 1, /* stride */ 1, /* dilation */ 1, /* pad */ (h - in.h) / 2};
+    const dn__window across = {/* size */ 1, /* stride */ 1, /* dilation */ 1, /* pad */ (w - in.w) / 2};
     dn__node node = dn__window_node(DN__OP_UNFOLD, b->previous, down, across);
     node.op.unfold.scale = rescales ? 2.f : 1.f;
     node.op.unfold.offset = rescales ? -1.f : 0.f;
@@ -13037,7 +13101,8 @@ static dn__value dn__build_reorg(dn__builder *b)
     dn__tensor in = dn__shape(b, b->previous);
     int length = dn__size(&in) + dn__cfg_int(b, "extra");
     if (dn__cfg_int(b, "extra"))
-        return dn__copy(b, b->previous, 0, dn__new_value(b, length, 1, 1), 0, length);
+        return dn__copy(b, b->previous, /* from channel */ 0, dn__new_value(b, length, 1, 1), /* to channel */ 0,
+                        length);
     if (!dn__cfg_int(b, "flatten"))
         return dn__space_to_depth(b, DN__PERMUTE_REORG, DN__PERMUTE_REORG_REVERSE);
     return dn__permute(b, b->previous, dn__cfg_int(b, "reverse") ? DN__PERMUTE_HWC_TO_CHW : DN__PERMUTE_CHW_TO_HWC);
@@ -13181,7 +13246,8 @@ static dn__value dn__build_attention(dn__builder *b)
                           q.c, v.c);
     const int key_dim = q.c / heads, value_dim = v.c / heads;
     /* The op has the five axes [head, query, value_dim, key, key_dim], and sums over the last two. The views of q, k, v
-     * and the output give a step for each axis, and a bit for each that steps through channels instead of pixels. */
+     * and the output are {first channel, first pixel, {a step for each axis}, channel_axes}. The last has a bit for
+     * each axis that steps through channels instead of pixels. */
     const dn__view views[4] = {{0, 0, {key_dim, 1, 0, 0, 1}, 1 | 1 << 4},
                                {0, 0, {key_dim, 0, 0, 1, 1}, 1 | 1 << 4},
                                {0, 0, {value_dim, 0, 1, 1, 0}, 1 | 1 << 2},
@@ -13215,8 +13281,8 @@ static const dn__key dn__shortcut_keys[] = {
 static dn__value dn__shortcut_weights(dn__builder *b, int input_count, int weights_per_input)
 {
     const float least = .001f; /* the normalisation by ReLU takes max(factor, least), so that no term is switched off */
-    dn__value weights = dn__reshaped(b, dn__new_parameter_value(b, (int64_t)input_count * weights_per_input, 1, 0), 0,
-                                     input_count, weights_per_input, 1);
+    dn__value flat = dn__new_parameter_value(b, (int64_t)input_count * weights_per_input, /* mean */ 1, /* spread */ 0);
+    dn__value weights = dn__reshaped(b, flat, /* first channel */ 0, input_count, weights_per_input, 1);
     if (dn__is_word(b, "weights_normalization", "none"))
         return weights;
     dn__node node = dn__node_of(DN__OP_NORMALIZE_CHANNELS, weights);
@@ -13237,9 +13303,10 @@ static dn__value dn__weighted_input(dn__builder *b, dn__value input, dn__value w
     if (!weights)
         return input;
     int channels = dn__min(dn__shape(b, input).c, dn__shape(b, b->previous).c);
-    dn__value multiplier = dn__shape(b, weights).h > 1 ? dn__reshaped(b, weights, index, channels, 1, 1)
-                                                       : dn__channel_sum(b, dn__slice(b, weights, index, 1), channels,
-                                                                         channels, channels - 1, 1);
+    dn__value multiplier = dn__shape(b, weights).h > 1
+                               ? dn__reshaped(b, weights, /* from channel */ index, channels, 1, 1)
+                               : dn__channel_sum(b, dn__slice(b, weights, index, 1), channels, /* window */ channels,
+                                                 /* pad */ channels - 1, /* factor */ 1);
     return dn__times(b, dn__slice(b, input, 0, channels), multiplier);
 }
 
@@ -13323,11 +13390,11 @@ static dn__value dn__build_normalization(dn__builder *b)
 {
     int size = dn__cfg_int(b, "size"), channels = dn__shape(b, b->previous).c;
     dn__value squares = dn__times(b, b->previous, b->previous);
-    dn__value sums = dn__channel_sum(b, squares, channels, size, (size - 1) / 2, dn__cfg_float(b, "alpha"));
+    dn__value sums = dn__channel_sum(b, squares, channels, size, /* pad */ (size - 1) / 2, dn__cfg_float(b, "alpha"));
     if (size / 2 < channels)
-        sums = dn__sum(b, sums, -1,
-                       dn__channel_sum(b, dn__slice(b, squares, size / 2, 1), channels, channels, channels - 1,
-                                       dn__cfg_float(b, "alpha")));
+        sums = dn__add_scaled(b, sums, /* factor */ -1,
+                              dn__channel_sum(b, dn__slice(b, squares, size / 2, 1), channels, channels, channels - 1,
+                                              dn__cfg_float(b, "alpha")));
     return dn__times(b, b->previous, dn__power(b, sums, dn__cfg_float(b, "kappa"), -dn__cfg_float(b, "beta")));
 }
 
@@ -13619,7 +13686,7 @@ static void dn__check_head(dn__builder *b, const dn__head *head, dn__value in)
 
 /* Describes an anchor-based head, as yet without anchors or size. A box has `coordinates` values, then an objectness
  * and a score for each class. */
-static dn__head_grid dn__grid_of(const dn__builder *b, dn__head_kind kind, int coordinates)
+static dn__head_grid dn__new_anchor_head_grid(const dn__builder *b, dn__head_kind kind, int coordinates)
 {
     dn__head_grid grid;
     memset(&grid, 0, sizeof grid);
@@ -13657,7 +13724,8 @@ static dn__value dn__add_head(dn__builder *b, dn__value value, dn__head_grid *gr
         source.tree = dn__tree_constant(b, grid->head.classes);
     if (grid->head.kind == DN__HEAD_YOLO && dn__cfg_has(b, "embedding_layer") &&
         dn__source_layers(b, "embedding_layer", embeddings, 1) && !b->status) {
-        const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* the tensor as [channel][pixel] */
+        const dn__view channels_and_pixels = {/* channel */ 0, /* pixel */ 0, /* steps */ {1, 1},
+                                              /* channel_axes */ 1 << 0};
         dn__check_embeddings(b, "embedding_layer", *embeddings, in, grid->head.boxes_per_cell);
         grid->fields[DN__EXTRAS].view = channels_and_pixels;
         grid->fields[DN__EXTRAS].length = dn__shape(b, *embeddings).c / grid->head.boxes_per_cell;
@@ -13748,7 +13816,7 @@ static dn__value dn__add_yolo_head(dn__builder *b, dn__head_grid *grid, dn__loss
 
 static dn__value dn__build_yolo(dn__builder *b)
 {
-    dn__head_grid grid = dn__grid_of(b, DN__HEAD_YOLO, 4);
+    dn__head_grid grid = dn__new_anchor_head_grid(b, DN__HEAD_YOLO, 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.new_coords = dn__cfg_int(b, "new_coords");
     config.focal = dn__cfg_int(b, "focal_loss");
@@ -13760,7 +13828,7 @@ static dn__value dn__build_yolo(dn__builder *b)
 static dn__value dn__build_gaussian_yolo(dn__builder *b)
 {
     static const float corners[] = {0, .5f, -.5f};
-    dn__head_grid grid = dn__grid_of(b, DN__HEAD_GAUSSIAN_YOLO, 8);
+    dn__head_grid grid = dn__new_anchor_head_grid(b, DN__HEAD_GAUSSIAN_YOLO, 8);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     grid.head.anchor.centre_offset = corners[dn__cfg_choice(b, "yolo_point")];
     config.uncertainty_scale = dn__cfg_float(b, "uc_normalizer");
@@ -13777,11 +13845,12 @@ static void dn__read_loss_factors(dn__builder *b, dn__loss_config *config)
     config->rescore = dn__cfg_int(b, "rescore");
 }
 
-/* [region]: YOLOv2's head, whose anchors are measured in cells. */
+/* [region]: YOLOv2's head, whose anchors are measured in cells. In training, bias_match assigns labels by the anchors'
+ * sizes instead of the predicted ones, and classfix chooses what ignored boxes are trained on. */
 static dn__value dn__build_region(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
-    dn__head_grid grid = dn__grid_of(b, DN__HEAD_REGION, dn__cfg_int(b, "coords"));
+    dn__head_grid grid = dn__new_anchor_head_grid(b, DN__HEAD_REGION, dn__cfg_int(b, "coords"));
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     if (dn__cfg_int(b, "coords") < 4)
         return dn__reject(b, "coords", "a box needs at least 4");
@@ -13814,11 +13883,11 @@ static const dn__key dn__detection_keys[] = {
 /* clang-format on */
 
 /* YOLOv1's head. Its input vector is permuted into a grid, decoded like that of the later heads, and permuted back as
- * the output. */
+ * the output. In training, `forced` assigns labels to a cell's boxes by size, and `random` at random early on. */
 static dn__value dn__build_detection(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous), input = dn__shape(b, DN__INPUT);
-    dn__head_grid grid = dn__grid_of(b, DN__HEAD_YOLOV1, /* coordinates */ 4);
+    dn__head_grid grid = dn__new_anchor_head_grid(b, DN__HEAD_YOLOV1, /* coordinates */ 4);
     dn__loss_config config = dn__default_loss_config(DN__COST_SSE);
     int side = dn__cfg_int(b, "side"), boxes = grid.head.boxes_per_cell = dn__cfg_int(b, "num");
     double needed = (double)side * side * (5. * boxes + grid.head.classes);
@@ -13912,15 +13981,15 @@ static dn__value dn__loss_stage(dn__builder *b, dn__node loss, dn__loss_kind kin
  * has the head's output and the size of each level's grid. */
 static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
 {
-    const double candidates = (double)b->max_labels * DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float);
+    const double candidate_floats = (double)b->max_labels * DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float);
     dn__loss_config config = dn__default_loss_config(DN__COST_BINARY_CROSS_ENTROPY);
     config.box_loss = DN__GIOU;
     config.class_scale = dn__cfg_float_in(b, "cls_normalizer", 0, 1e6f);
     config.box_scale = dn__cfg_float_in(b, "iou_normalizer", 0, 1e6f);
     config.distribution_scale = dn__cfg_float_in(b, "dfl_normalizer", 0, 1e6f);
     dn__value boxes = dn__loss_stage(b, loss, DN__LOSS_DECODE_CELLS, DN__NO_VALUE, 4. * dn__shape(b, loss.src[0]).w);
-    dn__value ranked = dn__loss_stage(b, loss, DN__LOSS_RANK_CELLS, boxes, candidates);
-    dn__value assigned = dn__loss_stage(b, loss, DN__LOSS_ASSIGN_CELLS, ranked, candidates);
+    dn__value ranked = dn__loss_stage(b, loss, DN__LOSS_RANK_CELLS, boxes, candidate_floats);
+    dn__value assigned = dn__loss_stage(b, loss, DN__LOSS_ASSIGN_CELLS, ranked, candidate_floats);
     loss.src[2] = dn__loss_stage(b, loss, DN__LOSS_SUM_TARGETS, assigned, 1);
     loss.src[1] = assigned;
     loss.op.loss.kind = DN__LOSS_ANCHOR_FREE;
@@ -13931,7 +14000,8 @@ static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
  * level's last two convolutions, without a copy. Box distances are measured in cells. */
 static void dn__add_anchor_free_grid(dn__builder *b, const dn__head *head, dn__value boxes, dn__value scores)
 {
-    const dn__view channels_and_pixels = {0, 0, {1, 1}, 1}; /* a tensor as [channel][pixel] */
+    /* A tensor as [channel][pixel]. */
+    const dn__view channels_and_pixels = {/* channel */ 0, /* pixel */ 0, /* steps */ {1, 1}, /* channel_axes */ 1};
     const dn__tensor shape = dn__shape(b, scores);
     const dn__head_source source = {b->layer, /* anchor_input */ DN__NO_VALUE, /* tree */ DN__NO_VALUE,
                                     /* fields */ {boxes, scores}};
@@ -13987,7 +14057,7 @@ static dn__value dn__build_anchor_free(dn__builder *b)
     loss.src[0] = dn__join_pixels(b, both, levels);
     b->graph->processing.defaults.nms = DN_NMS_IOU;
     b->graph->processing.defaults.overlap = dn__cfg_float_in(b, "nms_thresh", .01f, 1);
-    b->graph->layers[b->layer].is_output = b->graph->decodes_outputs = 1;
+    b->graph->layers[b->layer].is_output = b->graph->has_outputs_after_heads = 1;
     if (dn__has_loss(b) && !b->status)
         dn__add_anchor_free_loss(b, loss);
     return loss.src[0];
@@ -14160,7 +14230,7 @@ static dn_status dn__unknown_section(const dn__cfg *cfg, const dn__section *sect
 {
     dn__spelling_hint spelling = dn__spelling_hint_for(section->name);
     for (int i = 0; i < DN__COUNT(dn__layer_types); i++)
-        dn__consider_words(&spelling, dn__layer_types[i].name);
+        dn__update_spelling_hint(&spelling, dn__layer_types[i].name);
     return dn__fail(error, DN_ERROR_FORMAT, "%s:%d: [%.60s] is not a kind of layer%s", cfg->name, section->line,
                     section->name, *spelling.hint ? spelling.hint : "; docs/cfg.md lists them");
 }
@@ -14290,7 +14360,7 @@ static void dn__build_time_step(dn__builder *b)
 {
     dn__graph *graph = b->graph;
     b->previous = dn__read_input(dn__select_layer(b, -1));
-    b->next_parameter = b->time_step > 0; /* 0 declares new parameters, and 1 reuses them from the first on */
+    b->next_shared_parameter = b->time_step > 0; /* 0 declares new parameters, and 1 reuses them from the first on */
     b->states_read = b->states_written = graph->head_count = graph->boxes = 0;
     for (int layer = 0; layer < graph->layer_count && !b->status; layer++)
         dn__build_layer(dn__select_layer(b, layer));
@@ -14367,8 +14437,8 @@ typedef struct dn__quantized_entry {
 typedef struct dn__quantized_table {
     int count;
     dn__quantized_entry *entries;
-    uint64_t *starts;  /* of each array in the file, in bytes */
-    uint64_t *offsets; /* the number of values before each array, which is the `offset` of its dn__parameter */
+    uint64_t *file_offsets;  /* of each array in the file, in bytes */
+    uint64_t *value_offsets; /* the number of values before each array, which is the `offset` of its dn__parameter */
 } dn__quantized_table;
 
 static uint64_t dn__stored_row_bytes(const dn__quantized_entry *entry)
@@ -14396,16 +14466,16 @@ static dn_status dn__read_quantized_table(dn__weights *weights, dn__cfg *cfg, dn
         return dn__out_of_memory(error, count * sizeof *entries);
     table->count = count;
     table->entries = entries;
-    table->starts = starts;          /* of each array in the file, in bytes */
-    table->offsets = starts + count; /* the number of values before each array */
+    table->file_offsets = starts;          /* of each array in the file, in bytes */
+    table->value_offsets = starts + count; /* the number of values before each array */
     DN__TRY(dn__read_at(source, sizeof header, entries, count * sizeof *entries, error));
     for (int i = 0; i < count && is_valid; i++) {
         const dn__quantized_entry *e = &entries[i];
         is_valid = e->rows >= 0 && e->columns >= 0 && (double)e->rows * e->columns <= DN__MAX_VALUES &&
                    dn__is_finite(e->input_scale) && (e->input_scale == 0 || e->input_scale >= FLT_MIN) &&
                    e->input_zero_point >= -128 && e->input_zero_point <= 127;
-        table->starts[i] = end;
-        table->offsets[i] = floats;
+        table->file_offsets[i] = end;
+        table->value_offsets[i] = floats;
         end += e->rows * dn__stored_row_bytes(e);
         floats += (uint64_t)e->rows * e->columns;
     }
@@ -14447,10 +14517,10 @@ static dn_status dn__read_quantized_rows(const dn__weights *weights, const dn__p
     const dn__quantized_table *table = weights->quantized_table;
     int index = 0; /* a binary search for its array. Of several at one offset, all but the last are empty */
     for (int step = 1 << 24; step; step /= 2)
-        if (index + step < table->count && table->offsets[index + step] <= p->offset)
+        if (index + step < table->count && table->value_offsets[index + step] <= p->offset)
             index += step;
     const size_t length = (size_t)p->row_length, row_bytes = (size_t)dn__stored_row_bytes(&table->entries[index]);
-    const uint64_t start = table->starts[index] + (uint64_t)first * row_bytes;
+    const uint64_t start = table->file_offsets[index] + (uint64_t)first * row_bytes;
     if (table->entries[index].input_scale == 0)
         return dn__read_at(weights->source, start, values, count * row_bytes, error);
     int8_t integers[4096];
@@ -14605,11 +14675,11 @@ static dn_status dn__length_error(const dn__weights *weights, const dn__graph *g
                     dn__max(p->layer, 0), cfg->sections[p->layer + 1].line, advice);
 }
 
-/* Reads rows [first, first + count) of a parameter as floats, from a plain or a quantised weights file. `spare` holds
- * one column of a transposed array. Rows that the file lacks get random values: 1.58 times training's initial range
+/* Reads rows [first, first + count) of a parameter as floats, from a plain or a quantised weights file. A transposed
+ * array is read a column at a time. Rows that the file lacks get random values: 1.58 times training's initial range
  * gives a little under the variance of He's initialisation, which keeps the outputs in range. */
 static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *p, int first, int count, float *values,
-                               float *spare, dn_error *error)
+                               float *column_buffer, dn_error *error)
 {
     size_t length = (size_t)p->row_length;
     size_t rows_to_read = weights->source ? (size_t)dn__clamp(p->rows_in_file - first, 0, count) : 0;
@@ -14625,10 +14695,10 @@ static dn_status dn__read_rows(const dn__weights *weights, const dn__parameter *
         return dn__read_at(weights->source, start + (uint64_t)first * length * sizeof(float), values,
                            rows_to_read * length * sizeof(float), error);
     for (size_t k = 0; k < length; k++) {
-        DN__TRY(dn__read_at(weights->source, start + ((uint64_t)k * p->rows_in_file + first) * sizeof(float), spare,
-                            rows_to_read * sizeof(float), error));
+        DN__TRY(dn__read_at(weights->source, start + ((uint64_t)k * p->rows_in_file + first) * sizeof(float),
+                            column_buffer, rows_to_read * sizeof(float), error));
         for (size_t row = 0; row < rows_to_read; row++)
-            values[row * length + k] = spare[row];
+            values[row * length + k] = column_buffer[row];
     }
     return DN_OK;
 }
@@ -14676,7 +14746,7 @@ static void dn__build_cfg_with_quantization(dn__builder *b, int width, int heigh
     for (int i = 0; i < dn__min(cfg->quantized_table->count, b->graph->parameter_count - 1); i++) {
         const dn__quantized_entry *entry = &cfg->quantized_table->entries[i];
         if (entry->input_scale > 0)
-            b->graph->parameters[i + 1].input =
+            b->graph->parameters[i + 1].input_quantization =
                 dn__quantization_to(DN__I8, entry->input_scale, entry->input_zero_point);
     }
 }
@@ -14836,7 +14906,8 @@ static void dn__init_distance_biases(float *biases, int bins)
         biases[i] = -.5f * (float)(i % bins);
 }
 
-/* Fills a parameter with its random initial values. The biases that feed a head get priors for objectness or size. */
+/* Fills a parameter with its random initial values. The biases that feed a head get priors: for objectness if the head
+ * has anchors, and so an anchor_input, or else for the distances to a box's sides. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
     uint64_t random_counter = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
@@ -14902,7 +14973,10 @@ typedef struct dn__file_match {
  * other classes. If it is none of those, the match is not `is_certain`. Without a file, no layer matches. */
 static dn__file_match dn__match_file(const dn__weights *weights, const dn__graph *graph)
 {
-    dn__file_match match = {/* classes */ 0, weights->source ? graph->layer_count : 0, /* is_certain */ 1};
+    dn__file_match match;
+    match.classes = 0;                                          /* the file's, if they differ from the cfg's */
+    match.end_layer = weights->source ? graph->layer_count : 0; /* the first that the file does not hold whole */
+    match.is_certain = 1;
     if (!weights->source || dn__expected_bytes(weights, graph) == weights->source->size)
         return match;
     int between_layers, layer = dn__end_of_file(weights, graph, &between_layers)->layer;
@@ -15036,7 +15110,8 @@ DARKNET_API dn_status dn_weights_load(dn_weights *weights, const char *cfg, cons
 }
 
 /* Writes a weights file's header and the parameters of its first `layers`, or for 0 of all. `seen` counts the images of
- * training so far. */
+ * training so far, in 32 bits with narrow_seen, and otherwise in 64. unsaved_rows are the last filters of an array,
+ * which the file leaves out. */
 static void dn__write_weights(dn__writer *writer, const dn_weights *weights, int layers)
 {
     const uint32_t seen[2] = {(uint32_t)weights->seen, (uint32_t)(weights->seen >> 32)};
@@ -15146,7 +15221,7 @@ struct dn_cfg {
 static dn_status dn__cfg_open(dn_cfg **out, dn__reader *source, const dn_hooks *hooks, dn_error *error)
 {
     dn__arena arena = dn__arena_on(hooks);
-    dn__warnings warnings = {hooks, {NULL}, 0};
+    dn__warnings warnings = {hooks, /* subjects */ {NULL}, /* count */ 0};
     dn__text text;
     dn_cfg *cfg = *out = DN__NEW(&arena, dn_cfg, 1);
     if (!cfg)
@@ -15228,6 +15303,8 @@ DARKNET_API const char *dn_cfg_get(const dn_cfg *cfg, int layer, const char *key
     return entry ? entry->value : NULL;
 }
 
+/* The number that a layer's key is set to, or else the default from the key's declaration; 0 if it is not one number.
+ * DN__FORM_MASK takes the kind of value, such as real or list, from the declared type, without its flags. */
 DARKNET_API double dn_cfg_number(const dn_cfg *cfg, int layer, const char *key)
 {
     const dn__section *section = dn__layer_section(cfg, layer);
@@ -15300,7 +15377,7 @@ static void dn__append_entry(dn__text_buffer *buffer, const dn__entry *entry, co
 static const dn__entry *dn__edited_entry(const dn_cfg *cfg, const dn__section *section, const char *line)
 {
     char key[64];
-    line += dn__blanks(line);
+    line += dn__leading_blank_bytes(line);
     snprintf(key, sizeof key, "%.*s", (int)strcspn(line, "="), line);
     const dn__entry *entry = strchr(line, '=') ? dn__find_entry(section, dn__trim(key)) : NULL;
     return entry && entry->line && cfg->lines[entry->line - 1].is_edited ? entry : NULL;
@@ -15653,7 +15730,8 @@ static void dn__copy_raster(dn_image *image, const dn__raster *raster, const int
 DN__BEGIN_LOAD_TIME_CODE
 
 /* Makes an upright 8-bit image of a raster. It takes over the raster's memory if that is from our allocator, not stb's,
- * and needs no conversion. It refuses a file that lacks a wanted fourth channel, or would come out nearly black. */
+ * and needs no conversion. It refuses a file that lacks a wanted fourth channel, or would come out nearly black. The
+ * orientation is EXIF's: 1 is upright, and 5 to 8 swap the width and the height. */
 static dn_status dn__image_from_raster(dn_image *image, const char *name, dn__raster *raster,
                                        const dn_image_options *options, dn_error *error)
 {
@@ -15730,9 +15808,10 @@ static int dn__orientation(const unsigned char *file, size_t size)
             length = dn__read_uint(file + at + 4, 4, /* big_endian */ 0);
             if (length > size - at - 8)
                 break;
-            size_t mark = length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* a JPEG's prefix, kept by some */
+            size_t prefix_bytes =
+                length > 6 && !memcmp(file + at + 8, "Exif", 5) ? 6 : 0; /* a JPEG's prefix, kept by some */
             if (!memcmp(file + at, "EXIF", 4))
-                return dn__tiff_orientation(file + at + 8 + mark, length - mark);
+                return dn__tiff_orientation(file + at + 8 + prefix_bytes, length - prefix_bytes);
         }
     return dn__is_tiff(file, size) ? dn__tiff_orientation(file, size) : 1;
 }
@@ -15762,7 +15841,8 @@ static void *dn__allocate_for_hook(dn_image_file *file, int width, int height, i
     return call->failure.status ? NULL : call->raster->samples;
 }
 
-/* Offers a file's bytes to the `decode` hook. If that declines, the raster stays without samples. */
+/* Offers a file's bytes to the `decode` hook, as the dn_image_file call.file. If that declines, the raster stays
+ * without samples. The hook gets its memory from dn__allocate_for_hook, which leaves any error in call.failure. */
 static dn_status dn__load_with_hook(dn__raster *raster, const dn__reader *source, const unsigned char *bytes,
                                     const dn_image_options *options, dn_error *error)
 {
@@ -15771,7 +15851,7 @@ static dn_status dn__load_with_hook(dn__raster *raster, const dn__reader *source
         raster,
         source->name,
         options->hooks,
-        {DN_OK, ""}};
+        /* failure */ {DN_OK, ""}};
     dn_error cause = {DN_OK, "the decode hook has failed"};
     dn_status status = options->hooks->decode(options->hooks->user, &call.file, &cause);
     if (call.failure.status)
@@ -15806,28 +15886,29 @@ static dn_status dn__load_pnm(dn__raster *raster, const char *name, dn__byte_str
 {
     int channels = in.at[1] == '3' || in.at[1] == '6' ? 3 : 1, in_text = in.at[1] < '5';
     in.at += 2;
-    int width = dn__pnm_number(&in), height = dn__pnm_number(&in), white = dn__pnm_number(&in);
-    if (width < 0 || height < 0 || white < 1 || white > 65535)
+    int width = dn__pnm_number(&in), height = dn__pnm_number(&in), max_sample = dn__pnm_number(&in);
+    if (width < 0 || height < 0 || max_sample < 1 || max_sample > 65535)
         return dn__fail(error, DN_ERROR_FORMAT, "%s: its PPM header is damaged; save the image again", name);
     DN__TRY(dn__check_image_size(name, width, height, error));
-    size_t samples = (size_t)width * height * channels, bytes = white > 255 && !in_text ? 2 : 1;
+    size_t samples = (size_t)width * height * channels, bytes = max_sample > 255 && !in_text ? 2 : 1;
     if ((size_t)(in.end - in.at) / bytes < samples)
         return dn__truncated_error(name, error);
     const dn_shape shape = {width, height, channels};
-    DN__TRY(dn__raster_new(raster, name, shape, white > 255 ? 16 : 8, hooks, error));
-    raster->max_sample = white;
-    if (white == 255 && !in_text) {
+    DN__TRY(dn__raster_new(raster, name, shape, max_sample > 255 ? 16 : 8, hooks, error));
+    raster->max_sample = max_sample;
+    if (max_sample == 255 && !in_text) {
         memcpy(raster->samples, in.at, samples);
         return DN_OK;
     }
     for (size_t i = 0; i < samples; i++) {
-        int value = in_text ? dn__pnm_number(&in) : (int)dn__read_uint(in.at + i * bytes, (int)bytes, 1);
+        int value =
+            in_text ? dn__pnm_number(&in) : (int)dn__read_uint(in.at + i * bytes, (int)bytes, /* big_endian */ 1);
         if (value < 0)
             return dn__truncated_error(name, error);
-        if (white > 255)
-            ((uint16_t *)raster->samples)[i] = (uint16_t)dn__min(value, white);
+        if (max_sample > 255)
+            ((uint16_t *)raster->samples)[i] = (uint16_t)dn__min(value, max_sample);
         else
-            ((unsigned char *)raster->samples)[i] = dn__narrow_sample(value, 0, white);
+            ((unsigned char *)raster->samples)[i] = dn__narrow_sample(value, 0, max_sample);
     }
     return DN_OK;
 }
@@ -15925,7 +16006,7 @@ static dn_status dn__check_format(const dn__reader *source, dn_error *error)
 }
 
 /* Refuses a file that is cut short, or would harm stb or take undue memory, if that can be told before decoding. */
-static dn_status dn__check_content(const char *name, const unsigned char *file, int size, dn_error *error)
+static dn_status dn__check_before_decoding(const char *name, const unsigned char *file, int size, dn_error *error)
 {
     const int densest = 8 * 1032; /* pixels in a byte: one bit each, deflated as far as that goes */
     int width, height, channels;
@@ -15997,7 +16078,7 @@ static const unsigned char *dn__skip_jpeg_data(const unsigned char *at, const un
  * number of components. */
 static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
 {
-    dn__jpeg_layout jpeg = {NULL, 0, {0, 0, 0, 0}};
+    dn__jpeg_layout jpeg = {/* frame */ NULL, /* restart_interval */ 0, /* completed_coefficients */ {0, 0, 0, 0}};
     size_t size = 2;
     memcpy(copy, in.at, size);
     for (in.at += 2; in.end - in.at >= 4;) {
@@ -16040,7 +16121,7 @@ static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int cha
     unsigned char *copy = DN__NEW(arena, unsigned char, (size_t)(in.end - in.at) + filler_bytes + sizeof end_marker);
     const int size = copy ? (int)dn__copy_jpeg_segments(copy, in) : 0;
     stbi_uc *first = NULL;
-    int is_same = size && !dn__check_content("", copy, size, NULL);
+    int is_same = size && !dn__check_before_decoding("", copy, size, NULL);
     for (int i = 0; i < DN__COUNT(fillers) && is_same; i++) {
         memset(copy + size, fillers[i], filler_bytes);
         memcpy(copy + size + filler_bytes, end_marker, sizeof end_marker);
@@ -16068,7 +16149,7 @@ static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source,
     const dn__byte_stream whole = in;
     const stbi_io_callbacks callbacks = {dn__stb_read, dn__stb_skip, dn__stb_at_end};
     int size = (int)(in.end - in.at), *width = &raster->shape.width, *height = &raster->shape.height;
-    DN__TRY(dn__check_content(source->name, in.at, size, error));
+    DN__TRY(dn__check_before_decoding(source->name, in.at, size, error));
     int is_recognised = stbi_info_from_memory(in.at, size, width, height, &raster->file_channels);
     raster->is_flipped = dn__stb_flips();
     raster->bits = stbi_is_16_bit_from_memory(in.at, size) ? 16 : 8;
@@ -16404,7 +16485,7 @@ DARKNET_API dn_status dn_image_save(const dn_image *image, const char *path, con
 
     dn_image rgb;
     int encoded = 1;
-    DN__TRY(dn__copy_image(&rgb, image, 3, extension && dn__stb_flips_on_write(), hooks, error));
+    DN__TRY(dn__copy_image(&rgb, image, /* channels */ 3, extension && dn__stb_flips_on_write(), hooks, error));
     dn__writer writer;
     dn__writer_open(&writer, path);
     if (extension) {
@@ -16473,7 +16554,7 @@ static dn__bilinear_tap dn__mask_tap(int i, int pixels, float centre, float size
     return tap;
 }
 
-static dn__bilinear_tap dn__prototype_columns(const dn__mask_scan *scan, int x)
+static dn__bilinear_tap dn__mask_column_tap(const dn__mask_scan *scan, int x)
 {
     return dn__mask_tap(x, scan->width, scan->masks->image.x, scan->masks->image.width, scan->masks->shape.width);
 }
@@ -16495,8 +16576,8 @@ static void dn__mask_logits(const dn__mask_scan *scan, int row, int first, int c
 static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
 {
     float upper[DN__MASK_COLUMNS], lower[DN__MASK_COLUMNS];
-    int first = dn__prototype_columns(scan, part.left).low,
-        count = dn__prototype_columns(scan, part.right - 1).high - first + 1;
+    int first = dn__mask_column_tap(scan, part.left).low,
+        count = dn__mask_column_tap(scan, part.right - 1).high - first + 1;
     for (int y = part.top, held_row = -1; y < part.bottom; y++) {
         const dn__bilinear_tap down =
             dn__mask_tap(y, scan->height, scan->masks->image.y, scan->masks->image.height, scan->masks->shape.height);
@@ -16506,7 +16587,7 @@ static void dn__scan_mask_part(const dn__mask_scan *scan, dn__rectangle part)
         }
         int start = part.left;
         for (int x = part.left; x < part.right; x++) {
-            dn__bilinear_tap across = dn__prototype_columns(scan, x);
+            dn__bilinear_tap across = dn__mask_column_tap(scan, x);
             int low = across.low - first, high = across.high - first;
             if (dn__lerp(dn__lerp(upper[low], lower[low], down.fraction),
                          dn__lerp(upper[high], lower[high], down.fraction), across.fraction) > 0)
@@ -16540,7 +16621,7 @@ static void dn__scan_mask(const dn_detections *found, int index, int width, int 
                           dn__first_pixel_from(box.y + box.height / 2, height)};
     for (int right = dn__first_pixel_from(box.x + box.width / 2, width); part.left < right; part.left = part.right) {
         part.right = right;
-        while (dn__prototype_columns(&scan, part.right - 1).high - dn__prototype_columns(&scan, part.left).low >=
+        while (dn__mask_column_tap(&scan, part.right - 1).high - dn__mask_column_tap(&scan, part.left).low >=
                DN__MASK_COLUMNS)
             part.right -= (part.right - part.left) / 2;
         dn__scan_mask_part(&scan, part);
@@ -16725,7 +16806,7 @@ static void dn__write_text(dn_image *image, const char *text, dn__rectangle at, 
 }
 
 /* Asks the program's hook for the glyphs of a name that is not ASCII. Without any, their width is 0. */
-static dn_glyphs dn__host_glyphs(const dn_draw_options *options, const char *name, int height)
+static dn_glyphs dn__glyphs_from_hook(const dn_draw_options *options, const char *name, int height)
 {
     const dn_glyphs none = {NULL, 0};
     dn_glyphs glyphs = none;
@@ -16935,7 +17016,7 @@ DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const
         char text[80];
         if (!strncmp(name, "dont_show", 9))
             continue;
-        const dn_glyphs glyphs = dn__host_glyphs(options, name, dn__text_size("", font_unit).bottom);
+        const dn_glyphs glyphs = dn__glyphs_from_hook(options, name, dn__text_size("", font_unit).bottom);
         dn__caption_text(text, sizeof text, glyphs.width ? NULL : name, &found->items[i], ids ? ids[i] : 0);
         dn__rectangle size = dn__text_size(text, font_unit);
         size.right += dn__min(glyphs.width, image->width);
@@ -17090,9 +17171,9 @@ static void dn__nms_keep(dn__nms_state *nms, dn_detection detection)
 }
 
 /* Keeps each detection that no better one overlaps too much, in place, and returns their count. Only those of one class
- * compete, unless it is `agnostic`. `overlap` is the IoU threshold, and `beta` is DIoU-NMS's exponent, or 0 for plain
- * IoU. `table` is workspace for the spatial hash's chains, with two ints for each detection. */
-static int dn__nms(dn_detection *items, int count, float overlap, float beta, int agnostic, int *table)
+ * compete, unless it is `agnostic`. `beta` is DIoU-NMS's exponent, or 0 for plain IoU. `table` is workspace for the
+ * spatial hash's chains, with two ints for each detection. */
+static int dn__nms(dn_detection *items, int count, float iou_threshold, float beta, int agnostic, int *table)
 {
     int kept = 0;
     dn__sort_detections(items, count, !agnostic);
@@ -17102,7 +17183,7 @@ static int dn__nms(dn_detection *items, int count, float overlap, float beta, in
         dn__nms_state nms;
         nms.kept = items + kept;
         nms.count = 0;
-        nms.overlap = overlap;
+        nms.overlap = iou_threshold;
         nms.beta = beta;
         nms.buckets = end - first > DN__MIN_HASHED_BOXES ? end - first : 0;
         nms.first = table;
@@ -17252,7 +17333,7 @@ static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, 
 
 /* For an image with more than max_candidates boxes above the score threshold `low`: bisects between that and 1 for a
  * threshold whose boxes fill at least half of their buffer and still fit, and decodes with it. */
-static dn_status dn__decode_best(dn_net *net, int n, float low, dn_error *error)
+static dn_status dn__decode_with_higher_threshold(dn_net *net, int n, float low, dn_error *error)
 {
     dn__plan *plan = &net->plan;
     float high = 1;
@@ -17442,12 +17523,13 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
 {
     const dn__plan *plan = &net->plan;
     dn_detection *items = (dn_detection *)net->results + (size_t)n * plan->max_candidates;
-    int *table = (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
+    int *nms_hash_table =
+        (int *)(void *)((dn_detection *)net->results + (size_t)net->info.batch * plan->max_candidates);
     dn__image_rect rect = {0, 0, plan->input.w, plan->input.h, /* repeat_edges */ 0};
     memset(found, 0, sizeof *found);
     found->truncated = net->candidate_counts[n] > plan->max_candidates;
     if (found->truncated)
-        DN__TRY(dn__decode_best(net, n, options->threshold, error));
+        DN__TRY(dn__decode_with_higher_threshold(net, n, options->threshold, error));
     if (image)
         rect = dn__image_rect_of(net, image, options->fit);
     int count = dn__filter_classes(options, items, net->candidate_counts[n]);
@@ -17458,7 +17540,7 @@ static dn_status dn__finish_detections(dn_net *net, int n, const dn_image *image
         aspect = (double)image->width / image->height;
     }
     found->items = items;
-    found->count = dn__suppress(net, options, items, count, aspect, table);
+    found->count = dn__suppress(net, options, items, count, aspect, nms_hash_table);
     for (int i = 0; i < found->count && net->graph.processing.clips_to_image && net->info.task != DN_TASK_OBB; i++)
         items[i].box = dn__clipped_to_image(items[i].box);
     if (!net->extras || options->tile)
@@ -17499,7 +17581,7 @@ static dn_status dn__detect(dn_net *net, const dn_image *images, int count, cons
 #define DN__TILES_AT_ONCE 16
 
 /* Appends to the detections that tiled inference has gathered. */
-static dn_status dn__add_tiled_detection(dn_net *net, dn_detection detection, dn_error *error)
+static dn_status dn__append_tile_detection(dn_net *net, dn_detection detection, dn_error *error)
 {
     void *items = dn__enlarge(&net->model->hooks, net->tile_detections, net->tile_detection_count,
                               &net->tile_detection_capacity, sizeof detection);
@@ -17549,15 +17631,16 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
         if (is_cut && net->info.task != DN_TASK_OBB) /* oriented pieces cannot be joined, so NMS alone decides */
             d.score = -d.score;
         d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX); /* differs between tiles */
-        DN__TRY(dn__add_tiled_detection(net, d, error));
+        DN__TRY(dn__append_tile_detection(net, d, error));
     }
     return DN_OK;
 }
 
 DN__END_LOAD_TIME_CODE
 
-/* Two boxes that tiles have cut are of one object if they overlap, with a 1-d IoU of 0.6 or more along x or y. If so,
- * grows `kept` around both, gives it the better of their negated scores, and returns 1. */
+/* In tiled detection, two boxes that the tiles' edges have cut are of one object if they overlap, with a 1-d IoU of 0.6
+ * or more along x or y. If so, grows `kept` around both, gives it the better score, and returns 1. A cut box is marked
+ * by a negated score, so the better is the lower. */
 static int dn__join_pieces(dn_detection *kept, const dn_detection *piece)
 {
     dn_box a = kept->box, b = piece->box;
@@ -17609,7 +17692,8 @@ DN__BEGIN_LOAD_TIME_CODE
 
 /* Sliced inference, as in SAHI: detects in the whole image and in each tile, joins the boxes that tiles have cut, and
  * applies NMS. Each run starts with any recurrent state cleared. The detections are appended to the network's
- * `tile_detections`, which may move, so `result` gets their count and the caller sets its `items`. */
+ * `tile_detections`, which may move, so `result` gets their count and the caller sets its `items`. Tile -1 is the whole
+ * image. */
 static dn_status dn__detect_in_tiles(dn_net *net, const dn_image *image, const dn_detect_options *options,
                                      dn_detections *result, dn_error *error)
 {
@@ -17698,7 +17782,7 @@ DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options 
         untiled.tile = 0;
     }
     DN__TRY(dn__resolve_detect_options(net, options ? &untiled : NULL, &resolved, error));
-    return dn__decode(net, index, 1, NULL, &resolved, found, error);
+    return dn__decode(net, index, /* count */ 1, /* images */ NULL, &resolved, found, error);
 }
 
 /* Copies some bytes to the next free place in a block, and returns that place. */
@@ -17714,7 +17798,7 @@ DARKNET_API dn_status dn_detections_copy(dn_detections *copy, const dn_detection
     if (!copy || !found || copy == found || found->count < 0)
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "dn_detections_copy needs detections, and another place for the copy");
-    struct dn__masks masks = {{0, 0, 0}, NULL, NULL, {0, 0, 0, 0}};
+    struct dn__masks masks = {/* shape */ {0, 0, 0}, /* prototypes */ NULL, /* coefficients */ NULL, {0, 0, 0, 0}};
     if (found->masks)
         masks = *found->masks;
     size_t count = (size_t)found->count, mask_bytes = masks.shape.channels * sizeof(float);
@@ -17831,7 +17915,7 @@ DARKNET_API dn_status dn_classify(dn_net *net, const dn_image *image, const dn_c
 
 #define DN__GPU_ENGINES 4
 #define DN__GPU_BATCH 16
-#define DN__CLONES_BYTES                                                                                               \
+#define DN__CLONE_MEMORY_BUDGET                                                                                        \
     ((size_t)1 << 30) /* of work memory in all of a pipeline's clones, or less on a small machine */
 #define DN__MAX_HELD_BYTES ((size_t)1 << 29) /* of images, past which a pipeline loads no further ahead */
 
@@ -18115,8 +18199,8 @@ static int dn__add_engine(dn_pipeline *p)
     return 1;
 }
 
-/* Makes a clone or runs one stage, for which it releases the lock. Returns 0 if there is nothing to do. `has_changed`
- * says that the other threads have yet to be woken for a change of the state. */
+/* Adds an engine, which is a clone of the network, or runs one stage, for which it releases the lock. Returns 0 if
+ * there is nothing to do. `has_changed` says that the other threads have yet to be woken for a change of the state. */
 static int dn__pipeline_work(dn_pipeline *p, int *has_changed)
 {
     dn__work_item claim;
@@ -18153,16 +18237,18 @@ static void dn__pipeline_worker(void *argument)
 
 /* -- Public functions -- */
 
-/* Decides the batch, the ring's capacity and the number of clones: on a CPU one for each thread, as far as memory
- * allows, as images side by side scale better than one image's layers. There are none for a recurrent sequence, which
- * must stay on one network, or where memory is limited by the options or by a trainer that has lent the network. */
+/* Decides the batch, the ring's capacity and the number of clones, which are copies of the network that share its
+ * weights. A CPU (whose info->backend is 0) gets one for each thread, as far as memory allows, as images side by side
+ * scale better than one image's layers. There are none for a sequence with recurrent `states`, which must stay on one
+ * network, or where memory is limited: by the options memory_limit and `lean`, or by a trainer that has lent the
+ * network. */
 static void dn__plan_engines(dn_pipeline *p)
 {
     const dn_info *info = &p->net->info;
-    size_t machine = dn__machine_bytes() / 8,
-           budget = machine && machine < DN__CLONES_BYTES ? machine : DN__CLONES_BYTES;
+    size_t machine = dn__machine_memory_bytes() / 8,
+           budget = machine && machine < DN__CLONE_MEMORY_BUDGET ? machine : DN__CLONE_MEMORY_BUDGET;
     double images_that_fit = /* the images whose work memory fits in the budget */
-        (double)(info->backend ? 2 * DN__CLONES_BYTES : budget) / (double)(info->work_bytes + 1) * info->batch;
+        (double)(info->backend ? 2 * DN__CLONE_MEMORY_BUDGET : budget) / (double)(info->work_bytes + 1) * info->batch;
     int is_serial = info->states && p->options.sequence, threads = p->options.threads;
     if (!p->options.batch)
         p->options.batch = info->batch > 1 ? info->batch : (int)fmin(fmax(images_that_fit / 2, 1), DN__GPU_BATCH);
@@ -18295,8 +18381,9 @@ DARKNET_API dn_status dn_pipeline_put(dn_pipeline *pipeline, const dn_frame *fra
     return DN_OK;
 }
 
-/* Frees the frame that was lent last, and lends the oldest if it is finished. Without workers, the caller's thread does
- * the work here. Taking a frame wakes the workers if the memory of the images had stopped them from loading. */
+/* Frees the frame that the last call returned (lent_slot), and returns the oldest if it is finished. Without workers,
+ * the caller's thread does the work here. Taking a frame wakes the workers if the memory of the images in the ring
+ * (held_bytes) had stopped them from loading. A pipeline that was inherited through fork() gives NULL. */
 DARKNET_API dn_frame *dn_pipeline_get(dn_pipeline *pipeline, int wait)
 {
     dn_pipeline *p = pipeline;
@@ -18351,15 +18438,15 @@ DARKNET_API void dn_pipeline_free(dn_pipeline *pipeline)
  * The linear assignment problem on a sparse graph, by shortest augmenting paths (Jonker and Volgenant): pairs rows with
  * columns so that the sum of the gains is greatest. A row may stay alone, which gains nothing. Uses: Memory. */
 
-#define DN__MAX_CHOICES 16 /* of columns, for one row */
+#define DN__MAX_EDGES_PER_ROW 16 /* of columns, for one row */
 
 /* A row, and the columns that it can be paired with. */
 typedef struct dn__assignment_row {
     int count;
-    int columns[DN__MAX_CHOICES];
-    float gains[DN__MAX_CHOICES]; /* positive */
-    int column;                   /* the result, or -1 */
-    float gain;                   /* with that column */
+    int columns[DN__MAX_EDGES_PER_ROW];
+    float gains[DN__MAX_EDGES_PER_ROW]; /* positive */
+    int column;                         /* the result, or -1 */
+    float gain;                         /* with that column */
 } dn__assignment_row;
 
 typedef struct dn__assignment_column {
@@ -18373,15 +18460,15 @@ typedef struct dn__assignment_column {
     int next;        /* links the columns that have been reached; -1 ends them */
 } dn__assignment_column;
 
-/* Adds a column to those that a row may be paired with. Of more than DN__MAX_CHOICES, it keeps those with the greatest
- * gains. */
+/* Adds a column to those that a row may be paired with. Of more than DN__MAX_EDGES_PER_ROW, it keeps those with the
+ * greatest gains. */
 static void dn__add_assignment_edge(dn__assignment_row *row, int column, float gain)
 {
     int at = row->count;
-    if (at < DN__MAX_CHOICES) {
+    if (at < DN__MAX_EDGES_PER_ROW) {
         row->count++;
     } else {
-        for (int i = at = 0; i < DN__MAX_CHOICES; i++)
+        for (int i = at = 0; i < DN__MAX_EDGES_PER_ROW; i++)
             at = row->gains[i] < row->gains[at] ? i : at;
         if (row->gains[at] >= gain)
             return;
@@ -18391,14 +18478,14 @@ static void dn__add_assignment_edge(dn__assignment_row *row, int column, float g
 }
 
 /* Dijkstra's relaxation: offers each of a row's columns the path through that row, whose last edge costs the column's
- * price minus their gain. `alone` is the length of the path up to the row, which may also end there and leave it
- * unpaired. `reached` starts the linked list of the columns that have a path. */
-static void dn__relax_row(const dn__assignment_row *rows, int index, float alone, dn__assignment_column *columns,
+ * price (its dual variable) minus their gain. `row_distance` is the length of the path up to the row, which may also
+ * end there and leave it unpaired. `reached` starts the linked list of the columns that have a path. */
+static void dn__relax_row(const dn__assignment_row *rows, int index, float row_distance, dn__assignment_column *columns,
                           int *reached)
 {
     for (int i = 0; i < rows[index].count; i++) {
         dn__assignment_column *column = &columns[rows[index].columns[i]];
-        float distance = alone - rows[index].gains[i] + column->price;
+        float distance = row_distance - rows[index].gains[i] + column->price;
         if (column->is_settled || (column->is_reached && distance >= column->distance))
             continue;
         if (!column->is_reached) {
@@ -18488,10 +18575,10 @@ typedef struct dn__kalman {
 
 /* An object that the tracker follows. */
 typedef struct dn__track {
-    dn_track_info info;    /* its id is 0 until it is confirmed */
-    dn__kalman filters[4]; /* of x, y, width and height */
-    dn_box last_seen;      /* its last detection's box */
-    int hits;              /* the frames in which it has been seen, until it is confirmed */
+    dn_track_info info;       /* its id is 0 until it is confirmed */
+    dn__kalman filters[4];    /* of x, y, width and height */
+    dn_box last_detected_box; /* its last detection's box */
+    int hits;                 /* the frames in which it has been seen, until it is confirmed */
     /* For each region: the last position of its centre that was clearly on one side, and that side; 0 before
      * the first. */
     float last_definite_positions[DN__MAX_REGIONS][2];
@@ -18505,10 +18592,10 @@ typedef struct dn__counting_region {
 } dn__counting_region;
 
 /* The counts of one class in one region. */
-typedef struct dn__tally {
+typedef struct dn__region_class_counts {
     int region, class_id;
     dn_counts counts;
-} dn__tally;
+} dn__region_class_counts;
 
 /* An array that is a block of its own, and grows. */
 typedef struct dn__list {
@@ -18524,7 +18611,7 @@ struct dn_tracker {
     dn__list infos;         /* of dn_track_info, for dn_tracker_tracks */
     dn__list ids;           /* an int for each of the frame's detections: -1 while it is unmatched */
     dn__list rows, columns; /* of the assignment: one for each track, and one for each detection */
-    dn__list regions, tallies;
+    dn__list regions, region_counts;
 };
 
 /* Gives a list room for so many items, and keeps those that it has. */
@@ -18557,7 +18644,7 @@ static float dn__coordinate_of(dn_box box, int index)
  * its height. */
 static float dn__noise_variance(const dn__track *track, int index, float noise)
 {
-    float deviation = noise * dn__maxf(dn__coordinate_of(track->last_seen, 2 + index % 2), 1e-6f);
+    float deviation = noise * dn__maxf(dn__coordinate_of(track->last_detected_box, 2 + index % 2), 1e-6f);
     return deviation * deviation;
 }
 
@@ -18589,7 +18676,8 @@ static void dn__predict_track(dn__track *track)
     dn__update_track_info(track);
 }
 
-/* The Kalman update: corrects a track by its detection in this frame, and marks it as seen. */
+/* The Kalman update: corrects a track by its detection in this frame, and marks it as seen. Each of x, y, width and
+ * height has a filter of its own, and `hits` counts the detections until the track is confirmed. */
 static void dn__correct_track(dn__track *track, const dn_detections *found, int index)
 {
     const dn_box box = found->items[index].box;
@@ -18604,7 +18692,7 @@ static void dn__correct_track(dn__track *track, const dn_detections *found, int 
         k->position_variance *= 1 - position_gain;
         k->covariance *= 1 - position_gain;
     }
-    track->last_seen = box;
+    track->last_detected_box = box;
     track->hits += !track->info.id;
     track->info.frames_unseen = 0;
     track->info.detection = index;
@@ -18615,12 +18703,12 @@ static void dn__correct_track(dn__track *track, const dn_detections *found, int 
 static void dn__start_track(dn__track *track, const dn_detections *found, int index)
 {
     memset(track, 0, sizeof *track);
-    track->last_seen = found->items[index].box;
+    track->last_detected_box = found->items[index].box;
     track->hits = 1;
     track->info.class_id = found->items[index].class_id;
     track->info.detection = index;
     for (int i = 0; i < 4; i++) {
-        track->filters[i].position = dn__coordinate_of(track->last_seen, i);
+        track->filters[i].position = dn__coordinate_of(track->last_detected_box, i);
         track->filters[i].position_variance = dn__noise_variance(track, i, DN__MEASUREMENT_NOISE);
         track->filters[i].velocity_variance =
             dn__noise_variance(track, i, i < 2 ? DN__FIRST_VELOCITY_STD : DN__FIRST_VELOCITY_STD / 10);
@@ -18644,7 +18732,8 @@ static int dn__differ_in_height(dn_box a, dn_box b)
 }
 
 /* What pairing a track with a detection gains in a round: their IoU squared, so that one good match outweighs two poor
- * ones, times the score; or 0 if they may not be paired. */
+ * ones, times the score; or 0 if they may not be paired. The round DN__LOW_SCORES takes only the detections below
+ * high_score, and the other rounds only the rest. */
 static float dn__match_gain(const dn_tracker *tracker, const dn__track *track, const dn_detection *detection,
                             dn__match_round round)
 {
@@ -18719,7 +18808,7 @@ static void dn__resume_lost_tracks(dn_tracker *tracker)
         if (!lost)
             continue;
         memcpy(lost->filters, fresh->filters, sizeof lost->filters);
-        lost->last_seen = fresh->last_seen;
+        lost->last_detected_box = fresh->last_detected_box;
         lost->info.frames_unseen = 0;
         lost->info.detection = fresh->info.detection;
         dn__update_track_info(lost);
@@ -18764,21 +18853,21 @@ static int dn__definite_side_of(const dn__counting_region *region, dn_box box)
 }
 
 /* The counts of a class in a region, which are added if they are new. dn__reserve_for_frame has made room for that. */
-static dn_counts *dn__tally_of(dn_tracker *tracker, int region, int class_id)
+static dn_counts *dn__class_counts_in_region(dn_tracker *tracker, int region, int class_id)
 {
-    dn__tally *tallies = (dn__tally *)tracker->tallies.items;
-    const dn__tally fresh = {region, class_id, /* counts */ {0, 0, 0}};
-    for (int i = 0; i < tracker->tallies.count; i++)
+    dn__region_class_counts *tallies = (dn__region_class_counts *)tracker->region_counts.items;
+    const dn__region_class_counts fresh = {region, class_id, /* counts */ {0, 0, 0}};
+    for (int i = 0; i < tracker->region_counts.count; i++)
         if (tallies[i].region == region && tallies[i].class_id == class_id)
             return &tallies[i].counts;
-    tallies[tracker->tallies.count] = fresh;
-    return &tallies[tracker->tallies.count++].counts;
+    tallies[tracker->region_counts.count] = fresh;
+    return &tallies[tracker->region_counts.count++].counts;
 }
 
 /* Counts a confirmed track if it has changed sides of region `index`. A line counts only between its ends, and a track
  * that awaits confirmation only notes its first side of the line. For a zone, every track starts and ends outside,
  * so appearing in it counts as going in, and ending there as going out. A side is 1 for right or inside, -1 for left
- * or outside, and 0 for unknown. */
+ * or outside, and 0 for unknown. It is definite once the middle fifth of the box lies wholly on it. */
 static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
 {
     const dn__counting_region *region = (const dn__counting_region *)tracker->regions.items + index;
@@ -18795,7 +18884,7 @@ static void dn__count_track(dn_tracker *tracker, dn__track *track, int index)
         (is_zone ||
          dn__signed_area(last, position, region->points[0]) * dn__signed_area(last, position, region->points[1]) <=
              0)) {
-        dn_counts *counts = dn__tally_of(tracker, index, track->info.class_id);
+        dn_counts *counts = dn__class_counts_in_region(tracker, index, track->info.class_id);
         int *crossings = side > 0 ? &counts->in : &counts->out;
         *crossings += *crossings < INT_MAX;
         counts->inside += is_zone ? side : 0;
@@ -18832,7 +18921,8 @@ DARKNET_API dn_status dn_tracker_new(dn_tracker **tracker, const dn_track_option
     return DN_OK;
 }
 
-/* Takes all the memory that a frame of so many detections can need, so that a failure changes nothing. */
+/* Takes all the memory that a frame with this number of detections can need, so that a failure changes nothing. `rows`
+ * and `columns` are the assignment problem's tracks and detections, and `ids` has each detection's track id. */
 static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *error)
 {
     int tracks = (int)fmin((double)t->tracks.count + detections, INT_MAX);
@@ -18841,8 +18931,9 @@ static dn_status dn__reserve_for_frame(dn_tracker *t, int detections, dn_error *
     DN__TRY(dn__reserve(&t->hooks, &t->rows, t->tracks.count, sizeof(dn__assignment_row), error));
     DN__TRY(dn__reserve(&t->hooks, &t->columns, detections, sizeof(dn__assignment_column), error));
     DN__TRY(dn__reserve(&t->hooks, &t->ids, detections, sizeof(int), error));
-    return dn__reserve(&t->hooks, &t->tallies, (int)fmin(t->tallies.count + (double)tracks * t->regions.count, INT_MAX),
-                       sizeof(dn__tally), error);
+    return dn__reserve(&t->hooks, &t->region_counts,
+                       (int)fmin(t->region_counts.count + (double)tracks * t->regions.count, INT_MAX),
+                       sizeof(dn__region_class_counts), error);
 }
 
 /* After matching: gives an id to each track that has been seen often enough, counts the crossings of lines and zones,
@@ -18907,6 +18998,7 @@ DARKNET_API int dn_tracker_tracks(const dn_tracker *tracker, const dn_track_info
     return tracker ? tracker->infos.count : 0;
 }
 
+/* Adds a line of two points, or a polygon, at which tracks are counted. `points` has an x and a y for each. */
 DARKNET_API dn_status dn_tracker_add_region(dn_tracker *tracker, const float *points, int count, dn_error *error)
 {
     int is_valid =
@@ -18926,11 +19018,13 @@ DARKNET_API dn_status dn_tracker_add_region(dn_tracker *tracker, const float *po
     return DN_OK;
 }
 
+/* Sums a region's counts for one class, or for all if class_id is negative. A tally is the counts of one class in one
+ * region. */
 DARKNET_API void dn_tracker_counts(const dn_tracker *tracker, int region, int class_id, dn_counts *counts)
 {
     memset(counts, 0, sizeof *counts);
-    for (int i = 0; tracker && i < tracker->tallies.count; i++) {
-        const dn__tally *tally = (const dn__tally *)tracker->tallies.items + i;
+    for (int i = 0; tracker && i < tracker->region_counts.count; i++) {
+        const dn__region_class_counts *tally = (const dn__region_class_counts *)tracker->region_counts.items + i;
         if (tally->region != region || (class_id >= 0 && tally->class_id != class_id))
             continue;
         counts->in += dn__min(tally->counts.in, INT_MAX - counts->in);
@@ -18943,8 +19037,9 @@ DARKNET_API void dn_tracker_free(dn_tracker *tracker)
 {
     if (!tracker)
         return;
-    void *const blocks[] = {tracker->tracks.items,  tracker->infos.items,   tracker->ids.items,     tracker->rows.items,
-                            tracker->columns.items, tracker->regions.items, tracker->tallies.items, tracker};
+    void *const blocks[] = {
+        tracker->tracks.items,  tracker->infos.items,   tracker->ids.items,           tracker->rows.items,
+        tracker->columns.items, tracker->regions.items, tracker->region_counts.items, tracker};
     for (int i = 0; i < DN__COUNT(blocks); i++)
         dn__release(blocks[i]);
 }
@@ -18959,7 +19054,7 @@ DN__BEGIN_LOAD_TIME_CODE
 static int dn__sets_key(const char *line, const char *key)
 {
     size_t length = strlen(key);
-    return !strncmp(line, key, length) && line[length + dn__blanks(line + length)] == '=';
+    return !strncmp(line, key, length) && line[length + dn__leading_blank_bytes(line + length)] == '=';
 }
 
 /* Reads a name from each line. Blank lines before the last name count as names, as in Darknet, unless `classes` is 0 or
@@ -19040,7 +19135,7 @@ static dn_status dn__read_data_entry(dn_data *data, const char *path, const dn__
     double number;
     if (index < 0) {
         dn__spelling_hint spelling = dn__spelling_hint_for(entry->name);
-        dn__consider_words(&spelling, keys);
+        dn__update_spelling_hint(&spelling, keys);
         dn__fail(&warning, DN_OK, "%s:%d: %.60s is skipped, as the key is not known%s", path, entry->line, entry->name,
                  spelling.hint);
         dn__warn_once(warnings, entry->name, &warning);
@@ -19253,7 +19348,7 @@ typedef struct dn__onnx_model {
     int *producers; /* for each name, 1 + the index in the graph of the node that gives it; or 0 */
     dn__entry metadata[DN__ONNX_MAX_ATTRIBUTES];
     int metadata_count;
-    double stored_values;
+    double initializer_elements;
     /* How it is used: the user's [onnx] cfg overrides the one that its metadata amounts to. Either may be NULL. */
     const dn__cfg *user_cfg, *metadata_cfg;
     dn_names class_names;
@@ -19268,8 +19363,8 @@ typedef struct dn__onnx_parser {
     dn_error *error;
     int *slots; /* a hash table of indices into the model's names, with 0 for a free slot. A block of its own */
     int slot_count;
-    const char *last_location, *last_path; /* of the external data that was checked last */
-    uint64_t last_size;
+    const char *external_location, *external_path; /* of the external data that was checked last */
+    uint64_t external_bytes;
     uint64_t buffer_start, buffer_end; /* the part of the file that the buffer holds */
     unsigned char buffer[4096];
 } dn__onnx_parser;
@@ -19416,7 +19511,7 @@ static void dn__rehash_names(dn__onnx_parser *p)
 }
 
 /* The index of the name in a field, which is added to the model's names if it is new. It is 0 for "", and after an
- * error. */
+ * error. The slots are those of a hash table from names to their indices. */
 static int dn__take_name(dn__onnx_parser *p, dn__proto_field *field)
 {
     dn__onnx_model *model = p->model;
@@ -19506,9 +19601,9 @@ static void dn__find_external_data(dn__onnx_parser *p, const char *location)
     if (p->status && p->error)
         dn__fail(p->error, p->status, "%s: its weights are in %s", model_path, p->error->message);
     dn__reader_close(&file);
-    p->last_location = location;
-    p->last_path = path;
-    p->last_size = file.size;
+    p->external_location = location;
+    p->external_path = path;
+    p->external_bytes = file.size;
 }
 
 /* Parses a StringStringEntryProto, which is a key and a value, each of up to `limit` bytes. */
@@ -19552,7 +19647,7 @@ static void dn__parse_tensor(dn__onnx_parser *p, dn__proto_field message, dn__on
         ulongs = 11,
         external = 13
     };
-    dn__proto_field data = {raw, message.start, message.start};
+    dn__proto_field data = {raw, message.start, message.start}; /* empty, until a field with the values is found */
     const char *location = NULL;
     double offset = 0;
     for (dn__proto_field f; dn__take_field(p, &message, &f);) {
@@ -19572,27 +19667,27 @@ static void dn__parse_tensor(dn__onnx_parser *p, dn__proto_field message, dn__on
             dn__damaged_at(p, f.start);
     }
     const char *own_name = p->status ? "" : p->model->names[tensor->name];
-    double bytes = dn__volume(&tensor->dims, 0) * dn__onnx_type_of(tensor->type)->bytes;
-    p->model->stored_values += dn__volume(&tensor->dims, 0);
+    double bytes = dn__volume(&tensor->dims, /* least length of an axis */ 0) * dn__onnx_type_of(tensor->type)->bytes;
+    p->model->initializer_elements += dn__volume(&tensor->dims, 0);
     if (!dn__onnx_type_of(tensor->type)->bytes)
         dn__parse_error(p,
                         "tensor \"%.200s\" has ONNX's type %d, which is not supported; export the model with floats or "
                         "8-bit integers",
                         own_name, tensor->type);
     if (tensor->dims.rank > DN_MAX_RANK || dn__volume(&tensor->dims, 1) > DN__MAX_VALUES ||
-        p->model->stored_values > DN__ONNX_MAX_STORED)
+        p->model->initializer_elements > DN__ONNX_MAX_STORED)
         dn__parse_error(p, "tensor \"%.200s\" is too large; the limits are %d axes, %d values, and %.0f in all",
                         own_name, DN_MAX_RANK, DN__MAX_VALUES, DN__ONNX_MAX_STORED);
     if (p->status)
         return;
     tensor->count = (int)dn__volume(&tensor->dims, 0);
     if (location) {
-        if (!p->last_location || strcmp(location, p->last_location) != 0)
+        if (!p->external_location || strcmp(location, p->external_location) != 0)
             dn__find_external_data(p, location);
-        if (offset + bytes > (double)p->last_size)
+        if (offset + bytes > (double)p->external_bytes)
             dn__parse_error(p, "its external data %.200s ends before tensor \"%.200s\" does; copy that file again",
                             location, own_name);
-        tensor->path = p->last_path;
+        tensor->path = p->external_path;
         tensor->offset = p->status ? 0 : (uint64_t)offset;
     } else if (data.number == ints || data.number == longs || data.number == ulongs) {
         dn__parse_varints(p, tensor, data);
@@ -19920,7 +20015,7 @@ static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
 {
     enum { graph = 7, opset = 8, metadata = 14 };
     dn__onnx_parser parser, *p = &parser;
-    dn__proto_field message = {0, 0, model->file->size}, no_name = {0, 0, 0};
+    dn__proto_field message = {/* number */ 0, /* start */ 0, /* end */ model->file->size}, no_name = {0, 0, 0};
     memset(p, 0, sizeof *p);
     p->model = model;
     p->error = error;
@@ -19936,7 +20031,7 @@ static dn_status dn__parse_onnx(dn__onnx_model *model, dn_error *error)
         if (version.number && dn__word_index(dn__take_text(p, &domain, DN__ONNX_MAX_NAME_BYTES), "|ai.onnx") >= 0)
             model->opset = dn__take_int(p, &version);
     }
-    dn__release(p->slots);
+    dn__release(p->slots); /* the hash table of names */
     if (!p->status)
         dn__drop_initialised_inputs(p);
     if (!model->graph.input_count || !model->graph.output_count || !model->opset)
@@ -19982,12 +20077,12 @@ typedef struct dn__channel {
 typedef struct dn__storage {
     int count;
     int is_constant;
-    int is_map;                     /* a feature map in the backend's layout. If it is neither, it is a flat value */
-    dn__value value;                /* of a constant, only once a node reads it */
-    float *values;                  /* of a constant, once they are loaded */
-    dn__onnx_tensor *tensor;        /* that a constant is loaded from; NULL for a folded one */
-    const dn__channel *joined_from; /* for each channel of a concatenation or a shuffle; or NULL */
-    dn__value affine_input;         /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
+    int is_map;              /* a feature map in the backend's layout. If it is neither, it is a flat value */
+    dn__value value;         /* of a constant, only once a node reads it */
+    float *values;           /* of a constant, once they are loaded */
+    dn__onnx_tensor *tensor; /* that a constant is loaded from; NULL for a folded one */
+    const dn__channel *channel_sources; /* for each channel of a concatenation or a shuffle; or NULL */
+    dn__value affine_input; /* the map is scales * this value + shifts, channel by channel; or DN__NO_VALUE */
     const float *scales, *shifts;
     dn__quantization quantization; /* of a map that has been quantised and dequantised */
 } dn__storage;
@@ -20003,7 +20098,7 @@ typedef struct dn__layout {
 typedef enum dn__origin {
     DN__NO_FUSABLE_ORIGIN,
     DN__POINTWISE,      /* activation(function(operands[0], operands[1])) */
-    DN__PRODUCT,        /* factor * the matrix product of operands[0] and operands[1] */
+    DN__MATRIX_PRODUCT, /* factor * the matrix product of operands[0] and operands[1] */
     DN__SOFTMAXED,      /* the softmax of operands[0], along its last axis */
     DN__TRANSPOSED,     /* operands[0] with its last two axes swapped */
     DN__PADDED,         /* operands[0] with `pad_value` around it: pads[] are the top, left, bottom and right */
@@ -20061,7 +20156,7 @@ static void *dn__importer_check_alloc(dn__importer *im, void *memory, size_t byt
 #define DN__NEW_TEMPORARY(im, type, count)                                                                             \
     ((type *)dn__importer_check_alloc(im, (im)->b->status ? NULL : DN__NEW(&(im)->arena, type, count),                 \
                                       sizeof(type) * (size_t)(count)))
-#define DN__NEW_IN_GRAPH(im, type, count)                                                                              \
+#define DN__NEW_PERSISTENT(im, type, count)                                                                            \
     ((type *)dn__importer_check_alloc(im, (im)->b->status ? NULL : DN__NEW((im)->b->arena, type, count),               \
                                       sizeof(type) * (size_t)(count)))
 
@@ -20163,7 +20258,7 @@ static dn__layout dn__dense_layout(dn__dims dims)
  * is the inner one's step times its length. */
 static dn__layout dn__merged_layout(const dn__layout *layout)
 {
-    dn__layout merged = {{0, {0}}, {0}, layout->offset};
+    dn__layout merged = {/* dims */ {0, {0}}, /* steps */ {0}, layout->offset};
     for (int axis = 0; axis < layout->dims.rank; axis++) {
         int length = layout->dims.at[axis], last = merged.dims.rank - 1;
         if (length == 1)
@@ -20316,7 +20411,7 @@ static dn__ndarray *dn__new_constant(dn__importer *im, dn__dims dims, int type)
 }
 
 /* The constant first, first + step and so on. */
-static dn__ndarray *dn__range(dn__importer *im, dn__dims dims, double first, double step, int type)
+static dn__ndarray *dn__arange(dn__importer *im, dn__dims dims, double first, double step, int type)
 {
     dn__ndarray *a = dn__new_constant(im, dims, type);
     for (int i = 0; !im->b->status && i < a->storage->count; i++)
@@ -20326,7 +20421,7 @@ static dn__ndarray *dn__range(dn__importer *im, dn__dims dims, double first, dou
 
 static dn__ndarray *dn__scalar(dn__importer *im, float value)
 {
-    return dn__range(im, dn__dims_of(0), value, 0, DN__ONNX_FLOAT);
+    return dn__arange(im, dn__dims_of(0), value, 0, DN__ONNX_FLOAT);
 }
 
 /* A constant array over one of the file's tensors, without loading its elements. */
@@ -20366,7 +20461,7 @@ static dn__ndarray *dn__array_from_map(dn__importer *im, dn__value value)
 }
 
 /* The pixels of each channel of an array's storage. Any but a feature map has one channel. */
-static int dn__pixels_of(const dn__importer *im, const dn__ndarray *a)
+static int dn__channel_pixels(const dn__importer *im, const dn__ndarray *a)
 {
     return a->storage->is_map ? a->storage->count / dn__shape(im->b, a->storage->value).c
                               : dn__max(a->storage->count, 1);
@@ -20421,7 +20516,7 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
     if (storage->value || im->b->status)
         return storage->value;
     const float *values = dn__storage_values(im, a);
-    float *copy = storage->tensor ? NULL : DN__NEW_IN_GRAPH(im, float, storage->count);
+    float *copy = storage->tensor ? NULL : DN__NEW_PERSISTENT(im, float, storage->count);
     if (copy)
         values = (const float *)memcpy(copy, values, storage->count * sizeof(float));
     dn__value value = dn__append_value(im->b, 1, 1, storage->count);
@@ -20434,9 +20529,9 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
 
 /* -- Strided ops -- */
 
-/* A strided op that has no operands yet. `inner` counts the last axes of its loops, which it reduces or works along:
- * none for an elementwise op; two for attention (key, channel), a gather (tap, source index) or a grid sample (row,
- * column); and otherwise one. */
+/* A strided op that has no operands yet. `inner_rank` counts the last axes of its loops, which it reduces or works
+ * along: none for an elementwise op; two for attention (key, channel), a gather (tap, source index) or a grid sample
+ * (row, column); and otherwise one. */
 static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scale)
 {
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
@@ -20516,7 +20611,7 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
 static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
     int loops_over_inner_axes = op->kind != DN__OP_GRID_SAMPLE;
-    double operations = dn__loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
+    double operations = dn__outer_loop_count(&op->strided, op->strided.rank - op->strided.inner_rank);
     for (int i = 0; loops_over_inner_axes && i < op->strided.inner_rank - (op->kind == DN__OP_GATHER); i++)
         operations *= op->strided.shape[op->strided.rank - op->strided.inner_rank + i];
     if (op->kind == DN__OP_TOP_K) /* each element may sink through the heap */
@@ -20537,23 +20632,23 @@ static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const 
 static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a);
 
 /* Folds or emits a strided op that writes the last of the arrays. The layouts of the operands, of which any but the
- * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. The last axes are fixed if
- * they have a meaning of their own, as in a matrix product, and the free ones before them may be reordered and merged.
+ * first may be NULL, have the op's loops as their axes; the result's may lack the last ones. Core axes are last ones
+ * with a meaning of their own, as in a matrix product, and the free ones before them may be reordered and merged.
  * Returns 0, and does nothing, if the result is a feature map and one of its axes runs from one channel's pixels into
  * the next's. Otherwise it returns 1, even after an error. */
 static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const given[DN__MAX_SRC + 1])
 {
     dn__ndarray *arrays[DN__MAX_SRC + 1];
     const dn__dims loops = given[0]->layout.dims;
-    int free_axes = 0, fixed_axes = dn__core_axis_count(&op);
+    int free_axes = 0, core_axes = dn__core_axis_count(&op);
     unsigned kept = 0;
     if (im->b->status || dn__volume(&loops, 0) == 0)
         return 1;
     for (int axis = 0; axis < loops.rank; axis++) {
-        free_axes += axis < loops.rank - fixed_axes && loops.at[axis] > 1;
-        kept |= (unsigned)(axis >= loops.rank - fixed_axes || loops.at[axis] > 1) << axis;
+        free_axes += axis < loops.rank - core_axes && loops.at[axis] > 1;
+        kept |= (unsigned)(axis >= loops.rank - core_axes || loops.at[axis] > 1) << axis;
     }
-    if (free_axes + fixed_axes > DN__MAX_AXES)
+    if (free_axes + core_axes > DN__MAX_AXES)
         return dn__build_error(im->b, "it loops over more than %d axes, which is the limit", DN__MAX_AXES), 1;
     for (int i = DN__MAX_SRC; i >= 0; i--) {
         arrays[i] = given[i];
@@ -20564,13 +20659,13 @@ static int dn__write_strided(dn__importer *im, dn__op op, dn__ndarray *const giv
             op.strided.rank = layout.dims.rank;
             memcpy(op.strided.shape, layout.dims.at, sizeof op.strided.shape);
         }
-        if (dn__layout_as_view(&layout, dn__pixels_of(im, given[i]), dn__view_at(&op.strided, i)))
+        if (dn__layout_as_view(&layout, dn__channel_pixels(im, given[i]), dn__view_at(&op.strided, i)))
             continue;
         if (i == DN__MAX_SRC)
             return 0;
         /* An axis of this operand runs from one channel's pixels into the next's, which only a flat copy allows. */
         arrays[i] = dn__flat_copy(im, dn__array_from_map(im, given[i]->storage->value));
-        dn__layout_as_view(&layout, dn__pixels_of(im, arrays[i]), dn__view_at(&op.strided, i));
+        dn__layout_as_view(&layout, dn__channel_pixels(im, arrays[i]), dn__view_at(&op.strided, i));
     }
     dn__simplify_loops(&op.strided, free_axes);
     if (dn__is_constant(arrays[DN__MAX_SRC]))
@@ -20611,21 +20706,22 @@ static dn__ndarray *dn__flat_copy(dn__importer *im, const dn__ndarray *a)
 }
 
 /* A constant's elements in row-major order, in memory that outlasts the import; or NULL after an error. */
-static const float *dn__elements_in_graph(dn__importer *im, const dn__ndarray *a)
+static const float *dn__persistent_elements(dn__importer *im, const dn__ndarray *a)
 {
     const dn__ndarray *dense = dn__is_dense(a) ? a : dn__flat_copy(im, a);
     const float *values = dn__spend_folding_budget(im, dn__count(a)) ? dn__storage_values(im, dense) : NULL;
-    float *copy = dense->storage->tensor ? NULL : DN__NEW_IN_GRAPH(im, float, dn__count(a));
+    float *copy = dense->storage->tensor ? NULL : DN__NEW_PERSISTENT(im, float, dn__count(a));
     return copy ? (const float *)memcpy(copy, values, dn__count(a) * sizeof(float)) : im->b->status ? NULL : values;
 }
 
 /* -- Feature maps -- */
 
-/* Whether an array consists of whole channels of a feature map, in any order. */
+/* Whether an array consists of whole channels of a feature map, in any order. `merged` is its layout with contiguous
+ * axes coalesced, and `steps` are the strides. */
 static int dn__selects_channels(const dn__importer *im, const dn__ndarray *a)
 {
     const dn__layout merged = dn__merged_layout(&a->layout);
-    int pixels = dn__pixels_of(im, a), last = merged.dims.rank - 1;
+    int pixels = dn__channel_pixels(im, a), last = merged.dims.rank - 1;
     int selects = a->storage->is_map && merged.offset % pixels == 0 &&
                   (pixels == 1 || (last >= 0 && merged.steps[last] == 1 && merged.dims.at[last] % pixels == 0));
     for (int axis = 0; axis < last; axis++)
@@ -20636,14 +20732,14 @@ static int dn__selects_channels(const dn__importer *im, const dn__ndarray *a)
 /* Lists the channels of an array for which dn__selects_channels holds. */
 static void dn__list_channels(const dn__importer *im, const dn__ndarray *a, dn__channel *channels)
 {
-    for (int c = 0, pixels = dn__pixels_of(im, a); c < dn__count(a) / pixels; c++) {
+    for (int c = 0, pixels = dn__channel_pixels(im, a); c < dn__count(a) / pixels; c++) {
         channels[c].value = a->storage->value;
         channels[c].index = dn__storage_index(&a->layout, c * pixels) / pixels;
     }
 }
 
 /* How many of a list's channels, from the first on, are consecutive ones of one value. */
-static int dn__run_length(const dn__channel *channels, int count)
+static int dn__consecutive_channels(const dn__channel *channels, int count)
 {
     int length = 1;
     while (length < count && channels[length].value == channels->value &&
@@ -20675,7 +20771,7 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
     const dn__tensor first = dn__shape(b, channels->value);
     dn__node node = dn__node_of(DN__OP_GATHER_CHANNELS, DN__NO_VALUE);
     int runs = 0;
-    for (int c = 0; c < count; c += dn__run_length(channels + c, count - c))
+    for (int c = 0; c < count; c += dn__consecutive_channels(channels + c, count - c))
         runs++;
     if (runs == 1 && first.c == count && first.h == h && first.w == w)
         return dn__array_from_map(im, channels->value);
@@ -20688,13 +20784,13 @@ static dn__ndarray *dn__join_channels(dn__importer *im, const dn__channel *chann
         dn__emit(b, node, out);
     } else {
         for (int c = 0, length; c < count; c += length) {
-            length = dn__run_length(channels + c, count - c);
+            length = dn__consecutive_channels(channels + c, count - c);
             dn__copy(b, channels[c].value, channels[c].index, out, c, length);
         }
     }
     dn__ndarray *map = dn__array_from_map(im, out);
     if (!b->status)
-        map->storage->joined_from = channels;
+        map->storage->channel_sources = channels;
     return map;
 }
 
@@ -20709,17 +20805,19 @@ static dn__ndarray *dn__selected_channels(dn__importer *im, const dn__ndarray *a
         return &im->nothing;
     dn__channel *source_channels = channels + count;
     dn__list_channels(im, a, channels);
-    if (!a->storage->joined_from ||
-        (dn__run_length(channels, count) == count && channels->index % 16 == 0 && (count % 16 == 0 || dn__is_dense(a))))
+    if (!a->storage->channel_sources || (dn__consecutive_channels(channels, count) == count &&
+                                         channels->index % 16 == 0 && (count % 16 == 0 || dn__is_dense(a))))
         return dn__join_channels(im, channels, count, h, w);
     for (int c = 0; c < count; c++)
-        source_channels[c] = a->storage->joined_from[channels[c].index];
+        source_channels[c] = a->storage->channel_sources[channels[c].index];
     return dn__join_channels(
         im, dn__has_at_most_two_sources(source_channels, count, sources) ? source_channels : channels, count, h, w);
 }
 
 /* An array's elements, in row-major order, as a whole feature map of [c][h][w], which is a copy unless they are one
- * already. If `a` was a view of another map, it is changed into a view of the copy, so that later readers use that. */
+ * already. If `a` was a view of another map, it is changed into a view of the copy, so that later readers use that.
+ * a->as_map caches the result. Where `a` cannot be copied straight into the map, as one of its axes would run from one
+ * channel into the next, it goes through a flat copy. */
 static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, int w)
 {
     const dn__dims dims = dn__dims_of(3, c, h, w);
@@ -20735,7 +20833,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
             map->layout = dn__dense_layout(map->shape = dims);
         return map;
     }
-    if (dn__selects_channels(im, a) && dn__pixels_of(im, a) == (int64_t)h * w && dn__spend_folding_budget(im, c)) {
+    if (dn__selects_channels(im, a) && dn__channel_pixels(im, a) == (int64_t)h * w && dn__spend_folding_budget(im, c)) {
         map = dn__selected_channels(im, a, c, h, w);
     } else {
         map = dn__array_from_map(im, dn__new_value(im->b, c, h, w));
@@ -20757,7 +20855,7 @@ static dn__ndarray *dn__as_map(dn__importer *im, dn__ndarray *a, int c, int h, i
 }
 
 /* Makes sure that an array has a stride for each axis of its shape. If a reshape has made that impossible, it moves to
- * a dense copy. Returns the same array. */
+ * a dense copy: a feature map if it consists of whole channels of one, or else a flat value. Returns the same array. */
 static dn__ndarray *dn__ensure_strided(dn__importer *im, dn__ndarray *a)
 {
     if (im->b->status || dn__try_to_restride(a))
@@ -20777,7 +20875,7 @@ static dn__ndarray *dn__ensure_strided(dn__importer *im, dn__ndarray *a)
 
 static dn__ndarray *dn__reshape(dn__importer *im, dn__ndarray *a, dn__dims dims)
 {
-    if (dn__is_within_limits(im, &dims) && dn__volume(&dims, 0) != dn__volume(&a->shape, 0))
+    if (dn__is_within_limits(im, &dims) && dn__volume(&dims, /* least length */ 0) != dn__volume(&a->shape, 0))
         return dn__refuse_shapes(im, &a->shape, &dims);
     dn__ndarray *view = dn__alias(im, a);
     if (!im->b->status)
@@ -20798,10 +20896,10 @@ static dn__ndarray *dn__strided_view(dn__importer *im, const dn__ndarray *a, con
 
 /* Axis i of the result is axis order[i] of the array, or for -1 a new one of length 1. Axes that are left out stay at
  * their first element. */
-static dn__ndarray *dn__rearrange(dn__importer *im, dn__ndarray *a, const int *order, int rank)
+static dn__ndarray *dn__permute_axes(dn__importer *im, dn__ndarray *a, const int *order, int rank)
 {
     const dn__layout *from = &dn__ensure_strided(im, a)->layout;
-    dn__layout to = {{rank, {0}}, {0}, from->offset};
+    dn__layout to = {/* dims */ {rank, {0}}, /* steps */ {0}, from->offset};
     for (int axis = 0; axis < rank; axis++) {
         to.dims.at[axis] = order[axis] < 0 ? 1 : from->dims.at[order[axis]];
         to.steps[axis] = order[axis] < 0 ? 0 : from->steps[order[axis]];
@@ -20822,7 +20920,7 @@ static dn__ndarray *dn__move_axis(dn__importer *im, dn__ndarray *a, int from, in
     }
     if (rank > DN__NDIM)
         return dn__refuse_rank(im);
-    return dn__rearrange(im, a, order, rank);
+    return dn__permute_axes(im, a, order, rank);
 }
 
 static dn__ndarray *dn__insert_axis(dn__importer *im, dn__ndarray *a, int axis)
@@ -20851,7 +20949,7 @@ static dn__ndarray *dn__slice_axis(dn__importer *im, dn__ndarray *a, int axis, i
 }
 
 /* The elements at one index of an axis, without that axis. */
-static dn__ndarray *dn__take_indices(dn__importer *im, dn__ndarray *a, int axis, int index)
+static dn__ndarray *dn__select_index(dn__importer *im, dn__ndarray *a, int axis, int index)
 {
     return dn__move_axis(im, dn__slice_axis(im, a, axis, index, 1, 1), axis, -1);
 }
@@ -20957,7 +21055,8 @@ static int dn__fits_map(const dn__dims *dims)
  * pixels in its last two. After a reshape, those need not be the map's own height and width. */
 static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 {
-    return dn__fits_map(&a->shape) && dn__selects_channels(im, a) && dn__pixels_of(im, a) == dn__axes_product(a, 2, 4);
+    return dn__fits_map(&a->shape) && dn__selects_channels(im, a) &&
+           dn__channel_pixels(im, a) == dn__axes_product(a, 2, 4);
 }
 
 /* -- Results of strided ops -- */
@@ -20969,7 +21068,7 @@ static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, const dn__ndarray *like)
 {
     dn__tensor shape = dn__shape(im->b, like->storage->value);
-    dn__layout layout = {*dims, {0}, 0};
+    dn__layout layout = {*dims, /* steps */ {0}, /* offset */ 0};
     const int *steps = like->layout.steps;
     int pixels = shape.h * shape.w, counts[2] = {1, 1}, w = 1, is_channel[DN__NDIM], keeps_order = 0, order[DN__NDIM];
     for (int axis = 0; axis < dims->rank; axis++) {
@@ -21073,7 +21172,7 @@ typedef struct dn__parameter_origin {
 static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_origin origin, int length, int repeats)
 {
     dn__graph *graph = im->b->graph;
-    dn__parameter_origin *copy = DN__NEW_IN_GRAPH(im, dn__parameter_origin, 1);
+    dn__parameter_origin *copy = DN__NEW_PERSISTENT(im, dn__parameter_origin, 1);
     int rows = (int)fmin((double)origin.rows * repeats, INT_MAX);
     int index = dn__add_parameter(im->b, role, rows, length, role == DN_SCALES ? 0 : origin.rows);
     if (!copy || !index)
@@ -21089,14 +21188,16 @@ static int dn__add_parameter_from(dn__importer *im, dn_role role, dn__parameter_
 
 /* out = scales * x + shifts for each channel of a whole feature map, as a batch norm, which a pass folds into any
  * convolution before it. If x is itself such a result, the two become one, which changes `scales` and `shifts` in
- * place. Those must last as long as the graph. */
+ * place. Those must last as long as the graph. A result's storage records them, and as `affine_input` the value to
+ * which they apply. */
 static dn__ndarray *dn__scale_and_shift(dn__importer *im, const dn__ndarray *x, float *scales, float *shifts)
 {
     dn__builder *b = im->b;
     const dn__storage *storage = x->storage;
     const int channels = dn__shape(b, storage->value).c;
     dn__node node = dn__node_of(DN__OP_BATCH_NORM, storage->affine_input ? storage->affine_input : storage->value);
-    dn__parameter_origin origin = {NULL, /* values */ scales, NULL, NULL, NULL, /* rows */ channels};
+    dn__parameter_origin origin = {/* model */ NULL,  /* values */ scales,    /* tensor */ NULL,
+                                   /* scales */ NULL, /* zero_points */ NULL, /* rows */ channels};
     for (int c = 0; c < channels && storage->affine_input; c++) {
         shifts[c] += scales[c] * storage->shifts[c];
         scales[c] *= storage->scales[c];
@@ -21140,7 +21241,7 @@ static int dn__try_as_whole_map(dn__importer *im, dn__ndarray *a)
  * of a feature map. Gives other's step along that axis. */
 static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, const dn__ndarray *other, int *step)
 {
-    int pixels = dn__pixels_of(im, x);
+    int pixels = dn__channel_pixels(im, x);
     *step = 0;
     for (int axis = 0; axis < x->shape.rank; axis++) {
         if (x->shape.at[axis] == 1 || !other->layout.steps[axis])
@@ -21157,12 +21258,12 @@ static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, c
 static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *constant,
                                          int constant_is_first)
 {
-    int step, channels = x->storage->count / dn__pixels_of(im, x);
+    int step, channels = x->storage->count / dn__channel_pixels(im, x);
     if (constant->varies_with_input_size || (function == DN__FN_DIVIDE && constant_is_first) ||
         !dn__varies_by_channel(im, x, constant, &step))
         return NULL;
     const float *values = dn__spend_folding_budget(im, channels) ? dn__storage_values(im, constant) : NULL;
-    float *scales = DN__NEW_IN_GRAPH(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
+    float *scales = DN__NEW_PERSISTENT(im, float, 2 * channels), *shifts = scales ? scales + channels : NULL;
     for (int c = 0; c < channels && values && scales; c++) {
         float value = values[constant->layout.offset + c * step], sign = constant_is_first ? -1.f : 1.f;
         scales[c] = function == DN__FN_MULTIPLY   ? value
@@ -21190,24 +21291,24 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
     if (!is_alike || function == DN__FN_DIVIDE)
         return NULL;
     return dn__array_from_map(
-        im, dn__sum(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
+        im, dn__add_scaled(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
 }
 
 /* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
     /* Whether each operand views a whole feature map, perhaps after being copied to one. */
-    const int covers[2] = {dn__try_as_whole_map(im, a), dn__try_as_whole_map(im, b)};
+    const int is_whole_map[2] = {dn__try_as_whole_map(im, a), dn__try_as_whole_map(im, b)};
     const dn__dims shape = dn__common_dims(im, &a->shape, &b->shape);
-    int is_swapped = !covers[0] || (covers[1] && b->storage->count > a->storage->count);
-    if (!covers[is_swapped] || dn__volume(&shape, 0) == 0)
+    int is_swapped = !is_whole_map[0] || (is_whole_map[1] && b->storage->count > a->storage->count);
+    if (!is_whole_map[is_swapped] || dn__volume(&shape, 0) == 0)
         return NULL;
     dn__ndarray *x = dn__broadcast_to(im, is_swapped ? b : a, &shape),
                 *other = dn__broadcast_to(im, is_swapped ? a : b, &shape);
     dn__ndarray *map = NULL;
     if (!im->b->status && dn__is_constant(other))
         map = dn__apply_by_channel(im, function, x, other, is_swapped);
-    else if (!im->b->status && covers[!is_swapped] && (!is_swapped || function == DN__FN_MULTIPLY))
+    else if (!im->b->status && is_whole_map[!is_swapped] && (!is_swapped || function == DN__FN_MULTIPLY))
         map = dn__combine_maps(im, function, x, other);
     return map ? dn__strided_view(im, map, &x->layout) : NULL;
 }
@@ -21308,7 +21409,8 @@ static dn__ndarray *dn__with_exact_arithmetic(dn__importer *im, dn__ndarray *a, 
 
 /* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
  * chain of elementwise operations that amounts to a known activation, as x * sigmoid(x) does, it becomes that. Else it
- * is a tuned op on feature maps where there is one, or a strided op. */
+ * is a tuned op on feature maps where there is one, or a strided op. The result's origin, DN__POINTWISE, records the
+ * function and its operands, so that a later call can follow the chain back. */
 static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b,
                                     dn__ndarray *c)
 {
@@ -21405,8 +21507,8 @@ static void dn__recognise_focus(dn__importer *im, dn__ndarray *joined, dn__ndarr
 }
 
 /* Concatenates arrays of [1][c][h][w] along their channels, in a feature map. Adjacent slices of one map become one. If
- * the parts are YOLOv5's Focus, a space-to-depth, the result records that and their order. Listing the channels counts
- * against the limit on the work of constant folding. */
+ * the parts are YOLOv5's Focus, a space-to-depth, the result records that, and in slice_pixels which pixel of each
+ * 2 x 2 square each part takes. Listing the channels counts against the limit on the work of constant folding. */
 static dn__ndarray *dn__concatenate_channels(dn__importer *im, dn__ndarray **parts, int count, const dn__dims *dims)
 {
     dn__ndarray focus = im->nothing;
@@ -21503,13 +21605,13 @@ static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, 
                         : function == DN__FN_MULTIPLY ? 1
                         : function == DN__FN_MIN      ? INFINITY
                                                       : -INFINITY;
-        return dn__range(im, result_dims, neutral, /* step */ 0, x->type);
+        return dn__arange(im, result_dims, neutral, /* step */ 0, x->type);
     }
     loops.at[loops.rank++] = length;
     dn__op op = dn__strided_op(DN__OP_REDUCE, function, is_mean ? 1 / (float)length : 1);
     return dn__reshape(
         im,
-        dn__apply_strided_op(im, op, dn__reshape(im, dn__rearrange(im, x, order, rank), loops), NULL, NULL, x->type),
+        dn__apply_strided_op(im, op, dn__reshape(im, dn__permute_axes(im, x, order, rank), loops), NULL, NULL, x->type),
         result_dims);
 }
 
@@ -21555,10 +21657,11 @@ static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, 
     int order[DN__NDIM], rank = x->shape.rank;
     if (!dn__check_axis_indexable(im, x, axis) || rank > DN_MAX_RANK || (!x->shape.at[axis] && dn__count(indices)))
         return dn__refuse(im, "it gathers from an empty axis, or with over %d axes", DN_MAX_RANK);
+    /* x is viewed with its `axis` last, and with new axes of length 1 (-1 in `order`) in its place and for the taps. */
     for (int i = 0; i < rank + 2; i++)
         order[i] = i == rank + 1 ? axis : i == axis || i == rank ? -1 : i;
-    return dn__apply_strided_op(im, dn__strided_op(DN__OP_GATHER, DN__FN_IDENTITY, 1),
-                                dn__rearrange(im, x, order, rank + 2), dn__insert_axis(im, indices, rank + 1),
+    return dn__apply_strided_op(im, dn__strided_op(DN__OP_GATHER, DN__FN_IDENTITY, /* scale */ 1),
+                                dn__permute_axes(im, x, order, rank + 2), dn__insert_axis(im, indices, rank + 1),
                                 weights ? dn__insert_axis(im, weights, rank + 1) : NULL, x->type);
 }
 
@@ -21569,8 +21672,8 @@ static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn_
     int order[DN__NDIM + 1], rank = dn__min(x->shape.rank, DN__NDIM - 1);
     for (int i = 0; i <= rank; i++)
         order[i] = i == axis ? 0 : i == rank ? 1 : -1;
-    return dn__gather_taps(im, x, axis, dn__rearrange(im, indices, order, rank + 1),
-                           weights ? dn__rearrange(im, weights, order, rank + 1) : NULL);
+    return dn__gather_taps(im, x, axis, dn__permute_axes(im, indices, order, rank + 1),
+                           weights ? dn__permute_axes(im, weights, order, rank + 1) : NULL);
 }
 
 /* NumPy's take. Constant indices that are evenly spaced give a view, and any others a resampling with one tap. */
@@ -21610,13 +21713,13 @@ static int dn__is_weights(const dn__ndarray *w)
 
 /* The scale or the zero point `a` of quantised weights, as a value for each output channel, which is their axis
  * `row_axis`. NULL if it varies along another axis. */
-static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__ndarray *w, int row_axis)
+static const float *dn__per_row_quantization(dn__importer *im, dn__ndarray *a, const dn__ndarray *w, int row_axis)
 {
     const dn__dims rows = dn__dims_of(1, w->shape.at[row_axis]);
     if (dn__count(a) != 1 &&
         (dn__count(a) != rows.at[0] || dn__length_from_end(a, w->shape.rank - row_axis) != rows.at[0]))
         return NULL;
-    return dn__elements_in_graph(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
+    return dn__persistent_elements(im, dn__broadcast_to(im, dn__reshape(im, a, dn__dims_of(1, dn__count(a))), &rows));
 }
 
 /* Declares weights or biases as a parameter, and returns its index. It has a row for each output channel, which is
@@ -21625,12 +21728,14 @@ static const float *dn__row_values(dn__importer *im, dn__ndarray *a, const dn__n
  * been put off, and w->operands are the integers, the scales and the zero points. */
 static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w, int row_axis, int repeats)
 {
-    dn__parameter_origin origin = {NULL, NULL, NULL, NULL, NULL, /* rows */ w->shape.at[row_axis]};
+    dn__parameter_origin origin;
+    memset(&origin, 0, sizeof origin);
+    origin.rows = w->shape.at[row_axis];
     if (im->b->status)
         return 0;
     if (!w->storage) {
-        origin.scales = dn__row_values(im, w->operands[1], w, row_axis);
-        origin.zero_points = dn__row_values(im, w->operands[2], w, row_axis);
+        origin.scales = dn__per_row_quantization(im, w->operands[1], w, row_axis);
+        origin.zero_points = dn__per_row_quantization(im, w->operands[2], w, row_axis);
     }
     dn__ndarray *stored = origin.scales && origin.zero_points ? w->operands[0] : dn__materialized(im, w);
     dn__ndarray *by_rows = row_axis ? dn__swap_last_axes(im, stored) : stored;
@@ -21638,7 +21743,7 @@ static int dn__weights_parameter(dn__importer *im, dn_role role, dn__ndarray *w,
         !dn__is_dense(by_rows) && w->shape.rank == 2 && repeats == 1 && dn__is_dense(dn__swap_last_axes(im, by_rows));
     origin.tensor = by_rows->storage->tensor;
     if (!origin.tensor || !(origin.tensor->offset || origin.tensor->path) || !(transposed || dn__is_dense(by_rows))) {
-        origin.values = dn__elements_in_graph(im, by_rows);
+        origin.values = dn__persistent_elements(im, by_rows);
         transposed = 0;
     }
     if (!origin.scales || !origin.zero_points)
@@ -21662,11 +21767,11 @@ static dn__ndarray *dn__emit_convolution(dn__importer *im, dn__node node, const 
     const int has_bytes = w->origin == DN__DEQUANTIZED && dn__onnx_type_of(w->operands[0]->type)->bytes == 1;
     node.weights = dn__weights_parameter(im, DN_WEIGHTS, w, row_axis, items);
     if (has_bytes && node.weights) /* 8-bit weights note how their input was quantised, so that it can run in int8 */
-        b->graph->parameters[node.weights].input = map->storage->quantization;
+        b->graph->parameters[node.weights].input_quantization = map->storage->quantization;
     node.biases = biases ? dn__weights_parameter(im, DN_BIASES, biases, 0, items) : 0;
     dn__value out = dn__emit(b, node, dn__new_value(b, (int64_t)filters * items, height, width));
     if (!b->status)
-        dn__describe_layer(b, &node.op, out, 2. * dn__count(w) / filters);
+        dn__record_layer_info(b, &node.op, out, 2. * dn__count(w) / filters);
     return dn__array_from_map(im, out);
 }
 
@@ -21678,7 +21783,7 @@ static dn__ndarray *dn__linear(dn__importer *im, dn__ndarray *x, dn__ndarray *w,
         return dn__refuse_shapes(im, &x->shape, &w->shape);
     dn__ndarray *items = dn__unbroadcast_batch(im, x);
     int last = x->shape.rank - 1, pixels = dn__axes_product(items, 0, last), width = dn__min(pixels, DN__MAX_SIDE);
-    if (x->storage->is_map && dn__pixels_of(im, x) == pixels)
+    if (x->storage->is_map && dn__channel_pixels(im, x) == pixels)
         width = dn__shape(im->b, x->storage->value).w;
     while (pixels % width)
         width--;
@@ -21709,7 +21814,7 @@ static dn__ndarray *dn__unscaled(dn__importer *im, dn__ndarray *a, float *factor
 }
 
 /* Adds a matrix product's FLOPs to the current layer's, at `each` multiply-adds for an element. Returns the product. */
-static dn__ndarray *dn__count_flops(dn__importer *im, dn__ndarray *product, double each)
+static dn__ndarray *dn__add_layer_flops(dn__importer *im, dn__ndarray *product, double each)
 {
     if (!im->b->status && !dn__is_constant(product))
         im->b->graph->layers[im->b->layer].flops += 2 * each * product->storage->count;
@@ -21723,7 +21828,7 @@ static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, 
     float scale = 1;
     const dn__ndarray *scores =
         weights->origin == DN__SOFTMAXED ? dn__unscaled(im, weights->operands[0], &scale) : weights;
-    if (scores == weights || scores->origin != DN__PRODUCT)
+    if (scores == weights || scores->origin != DN__MATRIX_PRODUCT)
         return NULL;
     dn__ndarray *queries = scores->operands[0], *keys = dn__swap_last_axes(im, scores->operands[1]);
     values = dn__swap_last_axes(im, values);
@@ -21733,8 +21838,8 @@ static dn__ndarray *dn__attention(dn__importer *im, const dn__ndarray *weights, 
     }
     values = dn__insert_axis(im, dn__insert_axis(im, values, values->shape.rank), values->shape.rank - 2);
     dn__op op = dn__strided_op(DN__OP_ATTENTION, DN__FN_IDENTITY, scale * scores->product_scale);
-    return dn__count_flops(im, dn__apply_strided_op(im, op, queries, keys, values, DN__ONNX_FLOAT),
-                           dn__length_from_end(weights, 1));
+    return dn__add_layer_flops(im, dn__apply_strided_op(im, op, queries, keys, values, DN__ONNX_FLOAT),
+                               dn__length_from_end(weights, 1));
 }
 
 /* NumPy's matmul. With a matrix of weights, which may be quantised, as `b`, it is a 1x1 convolution. With
@@ -21751,7 +21856,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
     if (a->shape.rank == 1 || b->shape.rank == 1) {
         int is_row = a->shape.rank == 1;
         dn__ndarray *y = dn__matmul(im, is_row ? dn__insert_axis(im, a, 0) : a, is_row ? b : dn__insert_axis(im, b, 1));
-        return dn__move_axis(im, y, y->shape.rank - (is_row && b->shape.rank > 1 ? 2 : 1), -1);
+        return dn__move_axis(im, y, y->shape.rank - (is_row && b->shape.rank > 1 ? 2 : 1), /* drop it */ -1);
     }
     dn__ndarray *y = dn__attention(im, a, b);
     if (y)
@@ -21766,7 +21871,7 @@ static dn__ndarray *dn__matmul(dn__importer *im, dn__ndarray *a, dn__ndarray *b)
                              dn__insert_axis(im, a, a->shape.rank - 1),
                              dn__insert_axis(im, dn__swap_last_axes(im, b), b->shape.rank - 2), NULL, a->type);
     y->product_scale = scale; /* for an attention that later fuses this product */
-    return dn__set_origin(im, dn__count_flops(im, y, dn__length_from_end(a, 1)), DN__PRODUCT, a, b, NULL);
+    return dn__set_origin(im, dn__add_layer_flops(im, y, dn__length_from_end(a, 1)), DN__MATRIX_PRODUCT, a, b, NULL);
 }
 
 /* == ONNX operators ===================================================================================================
@@ -22152,7 +22257,8 @@ static int dn__are_equal_scalars(dn__importer *im, const dn__ndarray *a, const d
 }
 
 /* DequantizeLinear. After a QuantizeLinear with the same scale and zero point, the pair becomes casts to int8 and back
- * for a feature map, and otherwise one op that rounds floats. */
+ * for a feature map, and otherwise one op that rounds floats. The `operands` of a QuantizeLinear's result are its
+ * input, its scale and its zero point. */
 static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
 {
     dn__ndarray *q = dn__input(im, 0);
@@ -22180,7 +22286,7 @@ static dn__ndarray *dn__import_dequantize(dn__importer *im, const char *formula)
 }
 
 /* DynamicQuantizeLinear rounds nothing here: the ConvInteger or MatMulInteger after it reads its input's floats, with a
- * scale of 1 and a zero point of 0. */
+ * scale of 1 and a zero point of 0. So its first output has no storage, and only records the input as its origin. */
 static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0),
@@ -22289,8 +22395,8 @@ static dn__ndarray *dn__import_transpose(dn__importer *im, const char *formula)
         moved |= (order[axis] != axis) << (rank - 1 - axis);
     }
     /* `moved` has a bit for each axis from the last, so 3 is a swap of the last two, which attention can fuse with. */
-    return dn__set_origin(im, dn__rearrange(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__NO_FUSABLE_ORIGIN, x,
-                          NULL, NULL);
+    return dn__set_origin(im, dn__permute_axes(im, x, order, rank), moved == 3 ? DN__TRANSPOSED : DN__NO_FUSABLE_ORIGIN,
+                          x, NULL, NULL);
 }
 
 /* Slice. Its starts, ends and axes are attributes in older opsets, and inputs 1 to 3 in newer ones. */
@@ -22373,7 +22479,7 @@ static dn__ndarray *dn__depth_to_space(dn__importer *im, dn__ndarray *x, int row
     x = dn__reshape(im, x,
                     channels_first ? dn__dims_of(6, in[0], channels, rows, columns, in[2], in[3])
                                    : dn__dims_of(6, in[0], rows, columns, channels, in[2], in[3]));
-    x = dn__rearrange(im, x, orders[channels_first], 6);
+    x = dn__permute_axes(im, x, orders[channels_first], 6);
     return dn__reshape(im, x, dn__dims_of(4, in[0], channels, dn__axes_product(x, 2, 4), dn__axes_product(x, 4, 6)));
 }
 
@@ -22390,7 +22496,7 @@ static dn__ndarray *dn__import_depth_and_space(dn__importer *im, const char *for
     if (!strcmp(im->node->type, "DepthToSpace"))
         return dn__depth_to_space(im, x, s, s, channels_first);
     x = dn__reshape(im, x, dn__dims_of(6, in[0], in[1], in[2] / s, s, in[3] / s, s));
-    x = dn__rearrange(im, x, orders[channels_first], 6);
+    x = dn__permute_axes(im, x, orders[channels_first], 6);
     return dn__reshape(im, x, dn__dims_of(4, in[0], dn__axes_product(x, 1, 4), in[2] / s, in[3] / s));
 }
 
@@ -22409,14 +22515,14 @@ static dn__ndarray *dn__import_range(dn__importer *im, const char *formula)
     double start = dn__element(im, dn__input(im, 0), 0), limit = dn__element(im, dn__input(im, 1), 0);
     double step = dn__element(im, dn__input(im, 2), 0), count = step != 0 ? ceil((limit - start) / step) : 0;
     return (void)formula,
-           dn__range(im, dn__dims_of(1, (int)fmin(fmax(count, 0), INT_MAX)), start, step, dn__input(im, 0)->type);
+           dn__arange(im, dn__dims_of(1, (int)fmin(fmax(count, 0), INT_MAX)), start, step, dn__input(im, 0)->type);
 }
 
 /* A matrix that is 1 where column - row is at least `diagonal`, and else 0. */
 static dn__ndarray *dn__upper_triangle(dn__importer *im, int rows, int columns, int diagonal)
 {
-    return dn__binary(im, DN__FN_LESS, dn__range(im, dn__dims_of(2, rows, 1), diagonal - .5, 1, DN__ONNX_FLOAT),
-                      dn__range(im, dn__dims_of(1, columns), 0, 1, DN__ONNX_FLOAT));
+    return dn__binary(im, DN__FN_LESS, dn__arange(im, dn__dims_of(2, rows, 1), diagonal - .5, 1, DN__ONNX_FLOAT),
+                      dn__arange(im, dn__dims_of(1, columns), 0, 1, DN__ONNX_FLOAT));
 }
 
 static dn__ndarray *dn__import_trilu(dn__importer *im, const char *formula)
@@ -22435,8 +22541,9 @@ static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
 {
     const dn__ndarray *x = dn__input_of_rank(im, 0, 2, 2);
     int type = dn__int_attribute(im, "dtype", x->type);
-    dn__ndarray *rows = dn__range(im, dn__dims_of(2, x->shape.at[0], 1), dn__int_attribute(im, "k", 0), 1, x->type);
-    dn__ndarray *columns = dn__range(im, dn__dims_of(1, x->shape.at[1]), 0, 1, x->type);
+    dn__ndarray *rows =
+        dn__arange(im, dn__dims_of(2, x->shape.at[0], 1), dn__int_attribute(im, "k", 0), /* step */ 1, x->type);
+    dn__ndarray *columns = dn__arange(im, dn__dims_of(1, x->shape.at[1]), /* first */ 0, /* step */ 1, x->type);
     if (!dn__onnx_type_of(type)->bytes)
         return dn__unsupported(im, "this dtype");
     dn__ndarray *y = dn__with_type(im, dn__formula(im, formula, /* axes */ 0, rows, columns, NULL), type);
@@ -22444,17 +22551,18 @@ static dn__ndarray *dn__import_eye_like(dn__importer *im, const char *formula)
     return y;
 }
 
-/* OneHot. `formula` compares each index with each class, after adding the depth to a negative one. */
+/* OneHot. `formula` compares each index with each class, after adding the depth to a negative one. `values` holds the
+ * output where they differ, and then that where they are equal. */
 static dn__ndarray *dn__import_one_hot(dn__importer *im, const char *formula)
 {
     dn__ndarray *indices = dn__input(im, 0), *values = dn__input_of_rank(im, 2, 1, 1);
     const int depth = dn__int_element(im, dn__input(im, 1), 0), rank = indices->shape.rank + 1;
     const int axis = dn__axis(im, dn__int_attribute(im, "axis", -1), rank);
-    dn__ndarray *classes = dn__along_axis(im, dn__range(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
+    dn__ndarray *classes = dn__along_axis(im, dn__arange(im, dn__dims_of(1, depth), 0, 1, DN__ONNX_INT64), axis, rank);
     dn__ndarray *is_hot = dn__formula(im, formula, /* axes */ 0, dn__insert_axis(im, indices, axis), classes,
                                       dn__scalar(im, (float)depth));
-    return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__take_indices(im, values, 0, 1),
-                           dn__take_indices(im, values, 0, 0));
+    return dn__elementwise(im, DN__FN_WHERE, is_hot, dn__select_index(im, values, 0, 1),
+                           dn__select_index(im, values, 0, 0));
 }
 
 /* NonZero, computed on the host from a constant. Gives the coordinates as [axis][element that is not 0]. */
@@ -22563,9 +22671,9 @@ static dn__ndarray *dn__flattened_indices(dn__importer *im, dn__ndarray **x, dn_
     dn__dims batch_dims = {last, {0}};
     for (int axis = 0; axis < last; axis++)
         batch_dims.at[axis] = axis < batch_axes ? indices->shape.at[axis] : 1;
-    dn__ndarray *joined = dn__range(im, batch_dims, 0, 1, DN__ONNX_INT64);
+    dn__ndarray *joined = dn__arange(im, batch_dims, 0, 1, DN__ONNX_INT64);
     for (int axis = batch_axes; axis < axes; axis++) {
-        dn__ndarray *index = dn__take_indices(im, indices, last, axis - batch_axes),
+        dn__ndarray *index = dn__select_index(im, indices, last, axis - batch_axes),
                     *length = dn__scalar(im, (float)(*x)->shape.at[axis]);
         /* joined * length + index, where a negative index counts from the end. */
         joined = dn__formula(im, "y y 0 < z * + x z * +", /* axes */ 0, joined, index, length);
@@ -22592,7 +22700,7 @@ static dn__ndarray *dn__import_scatter_nd(dn__importer *im, const char *formula)
         dn__flattened_indices(im, &parts[0], dn__input_of_rank(im, 1, 1, DN_MAX_RANK), /* batch_axes */ 0);
     dn__dims dims = parts[0]->shape;
     int rows = dims.at[0];
-    dn__ndarray *table = dn__range(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
+    dn__ndarray *table = dn__arange(im, dn__dims_of(1, rows), 0, 1, DN__ONNX_INT64);
     (void)formula;
     dn__enum_attribute(im, "reduction", "none"); /* refuses any other */
     dims.at[0] = dn__count(indices);
@@ -22641,9 +22749,9 @@ static dn__ndarray *dn__import_grid_sample(dn__importer *im, const char *formula
     op.strided.nearest = dn__enum_attribute(im, "mode", "linear|bilinear|nearest") == 2;
     op.strided.border = borders[dn__enum_attribute(im, "padding_mode", "zeros|border|reflection")];
     op.strided.align_corners = dn__int_attribute(im, "align_corners", 0);
-    dn__ndarray *grid_x = dn__rearrange(im, dn__take_indices(im, grid, 3, 0), grid_axes, 6);
-    dn__ndarray *grid_y = dn__rearrange(im, dn__take_indices(im, grid, 3, 1), grid_axes, 6);
-    return (void)formula, dn__apply_strided_op(im, op, dn__rearrange(im, x, image_axes, 6), grid_x, grid_y, x->type);
+    dn__ndarray *grid_x = dn__permute_axes(im, dn__select_index(im, grid, 3, 0), grid_axes, 6);
+    dn__ndarray *grid_y = dn__permute_axes(im, dn__select_index(im, grid, 3, 1), grid_axes, 6);
+    return (void)formula, dn__apply_strided_op(im, op, dn__permute_axes(im, x, image_axes, 6), grid_x, grid_y, x->type);
 }
 
 /* -- Padding and resizing -- */
@@ -22961,7 +23069,7 @@ static void dn__pad_explicitly(dn__importer *im, dn__onnx_windows *w)
 }
 
 /* Whether the padding is at most half of a window on every side, as the tuned kernels expect. `more` is added to it. */
-static int dn__has_usual_padding(const dn__onnx_windows *w, const int more[4])
+static int dn__pads_at_most_half_window(const dn__onnx_windows *w, const int more[4])
 {
     for (int axis = 0; axis < 2; axis++)
         if (dn__max(w->along[axis].pad + more[axis], w->pads_after[axis] + more[2 + axis]) >
@@ -22977,7 +23085,7 @@ static void dn__fuse_preceding_pad(dn__onnx_windows *w, float least, float most)
 {
     const dn__ndarray *padded = w->x;
     if (padded->origin != DN__PADDED || !(padded->pad_value >= least && padded->pad_value <= most) ||
-        !dn__has_usual_padding(w, padded->pads))
+        !dn__pads_at_most_half_window(w, padded->pads))
         return;
     w->x = padded->operands[0];
     for (int axis = 0; axis < 2; axis++) {
@@ -22988,13 +23096,14 @@ static void dn__fuse_preceding_pad(dn__onnx_windows *w, float least, float most)
 
 /* A convolution after YOLOv5's Focus, a 2 x 2 space-to-depth, equals a convolution of the Focus's input, with twice the
  * window, stride and padding. Changes the windows to those, and returns the weights for them. focus->slice_pixels[i] is
- * the pixel of the 2 x 2 at which slice i starts; if two slices start at the same one, it changes nothing. */
+ * the pixel of the 2 x 2 at which slice i starts; if two slices start at the same one, it changes nothing. w->x is the
+ * convolution's input, and w->along its window down and across. */
 static dn__ndarray *dn__fuse_preceding_focus(dn__importer *im, dn__onnx_windows *w, dn__ndarray *weights)
 {
     const dn__ndarray *focus = w->x;
     const int filters = weights->shape.at[0], channels = weights->shape.at[1] / 4, rows = w->along[0].size,
               columns = w->along[1].size;
-    dn__ndarray *slice_at_pixel = dn__range(im, dn__dims_of(1, 4), -1, 0, DN__ONNX_INT64);
+    dn__ndarray *slice_at_pixel = dn__arange(im, dn__dims_of(1, 4), /* first */ -1, /* step */ 0, DN__ONNX_INT64);
     for (int part = 0; part < 4 && !im->b->status; part++) {
         if (slice_at_pixel->storage->values[focus->slice_pixels[part]] >= 0)
             return weights;
@@ -23035,7 +23144,8 @@ static int dn__convolution_groups(dn__importer *im, const dn__onnx_windows *w, c
     return groups;
 }
 
-/* The node's biases, one for each filter; or NULL. */
+/* The node's biases, one for each filter; or NULL. ConvInteger has none. They must be constants, or the output of a
+ * DequantizeLinear that has not been computed yet, and so has no `storage`. */
 static dn__ndarray *dn__convolution_biases(dn__importer *im, int filters)
 {
     dn__ndarray *biases =
@@ -23061,7 +23171,7 @@ static dn__ndarray *dn__import_conv(dn__importer *im, const char *formula)
     dn__fuse_preceding_pad(&w, /* least value */ 0, /* greatest value */ 0);
     if (w.x->origin == DN__SPACE_TO_DEPTH && groups == 1 && w.along[0].dilation * w.along[1].dilation == 1)
         weights = dn__fuse_preceding_focus(im, &w, weights);
-    if (!dn__has_usual_padding(&w, no_padding))
+    if (!dn__pads_at_most_half_window(&w, no_padding))
         dn__pad_explicitly(im, &w);
     dn__node node = dn__window_node(DN__OP_CONV, DN__NO_VALUE, w.along[0], w.along[1]);
     node.op.conv.groups = groups;
@@ -23111,7 +23221,7 @@ static dn__ndarray *dn__import_conv_transpose(dn__importer *im, const char *form
                         !w.along[axis].pad && w.output_lengths[axis] == (int64_t)in[2 + axis] * w.along[axis].stride;
     const int order[] = {0, windows_tile ? 3 : 2, windows_tile ? 2 : 3, 1},
               images = dn__unbroadcast_batch(im, w.x)->shape.at[0];
-    weights = dn__rearrange(
+    weights = dn__permute_axes(
         im, dn__reshape(im, weights, dn__dims_of(4, groups, in[1] / groups, filters / groups, taps)), order, 4);
     weights = dn__reshape(im, weights, dn__dims_of(2, filters * taps, in[1] / groups));
     dn__ndarray *biases = dn__convolution_biases(im, filters), *tap_biases = NULL;
@@ -23156,7 +23266,7 @@ static dn__ndarray *dn__import_pool(dn__importer *im, const char *formula)
     node.op.pool.mode = is_max ? DN__POOL_MAX : DN__POOL_MEAN;
     dn__ndarray *y = dn__emit_on_map(im, node, w.x, w.output_lengths[0], w.output_lengths[1]);
     if (!im->b->status)
-        dn__describe_layer(im->b, &node.op, y->storage->value, /* flops */ 0);
+        dn__record_layer_info(im->b, &node.op, y->storage->value, /* flops */ 0);
     return dn__restore_input_rank(im, y, &w);
 }
 
@@ -23207,7 +23317,8 @@ static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *form
 
 /* BatchNormalization, as a factor and a shift for each channel. `formula` is scale / sqrt(variance + epsilon). In
  * training mode, which before opset 14 only its further outputs show, it takes its input's own mean and variance. That
- * is supported for constants, as it is how timm standardises the weights of NFNet and BiT. */
+ * is supported for constants, as it is how timm standardises the weights of NFNet and BiT. In a formula, x, y and z are
+ * the arrays that follow it, and Mean reduces the axes whose bits are set in `axes`: all but the channels. */
 static dn__ndarray *dn__import_batch_norm(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 2, DN_MAX_RANK), *means = dn__input(im, 3), *variances = dn__input(im, 4);
@@ -23262,7 +23373,8 @@ static dn__ndarray *dn__import_lp_norm(dn__importer *im, const char *formula)
     return dn__formula(im, formula, 1u << dn__axis_attribute(im, x, -1), x, NULL, NULL);
 }
 
-/* Local response normalisation. In its formula, y is the mean of the squares over a window of channels. */
+/* Local response normalisation. In its formula, y is the mean of the squares over a window of channels, which starts
+ * `before` channels before the output's own. */
 static dn__ndarray *dn__import_lrn(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input_of_rank(im, 0, 4, 4);
@@ -23368,12 +23480,13 @@ static int dn__einsum_letters(dn__importer *im, char letters[3][DN__NDIM + 1])
 }
 
 /* Einsum of two operands, as a batched matrix product that sums over the letters that the result lacks. Its rows are
- * own[0], the result's last letter that only the first operand has, and its columns own[1], the last that only the
- * second has. The result's other letters are axes of the batch. letters[0] and letters[1] are the operands' subscripts,
- * and letters[2] the result's. Each operand is transposed into `order`: the batch, its own letter, the summed ones. */
+ * free_letters[0], the result's last letter that only the first operand has, and its columns free_letters[1], the last
+ * that only the second has. The result's other letters are axes of the batch. letters[0] and letters[1] are the
+ * operands' subscripts, and letters[2] the result's. Each operand is transposed into `order`: the batch, its free
+ * letter, the summed ones. */
 static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
 {
-    char letters[3][DN__NDIM + 1] = {{0}}, order[2 * DN__NDIM + 1] = {0}, own[2] = {0, 0};
+    char letters[3][DN__NDIM + 1] = {{0}}, order[2 * DN__NDIM + 1] = {0}, free_letters[2] = {0, 0};
     dn__ndarray *operands[2];
     (void)formula;
     if (!dn__einsum_letters(im, letters))
@@ -23381,10 +23494,10 @@ static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
     int result[DN__NDIM], rank = (int)strlen(letters[2]), batch = 0;
     for (int i = 0; i < 2 * rank; i++)
         if (!strchr(letters[!(i % 2)], letters[2][i / 2]))
-            own[i % 2] = letters[2][i / 2];
+            free_letters[i % 2] = letters[2][i / 2];
     for (int i = 0; i < rank; i++) {
-        int side = letters[2][i] == own[0] ? 0 : letters[2][i] == own[1] ? 1 : -1;
-        result[i] = side < 0 ? batch : rank - !!own[0] - !!own[1] + side;
+        int side = letters[2][i] == free_letters[0] ? 0 : letters[2][i] == free_letters[1] ? 1 : -1;
+        result[i] = side < 0 ? batch : rank - !!free_letters[0] - !!free_letters[1] + side;
         if (side < 0)
             order[batch++] = letters[2][i];
     }
@@ -23394,7 +23507,7 @@ static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
             order[length++] = *letter;
     for (int i = 0; i < 2; i++) {
         int axes[2 * DN__NDIM], found = 0;
-        order[batch] = own[i];
+        order[batch] = free_letters[i];
         for (int axis = 0; axis < length; axis++) {
             const char *at = order[axis] ? strchr(letters[i], order[axis]) : NULL;
             axes[axis] = at ? (int)(at - letters[i]) : -1;
@@ -23402,13 +23515,13 @@ static dn__ndarray *dn__import_einsum(dn__importer *im, const char *formula)
         }
         if (length > DN_MAX_RANK || found != (int)strlen(letters[i]))
             return dn__unsupported(im, "an equation that sums over a letter of one operand alone");
-        operands[i] = dn__rearrange(im, dn__input(im, i), axes, length);
+        operands[i] = dn__permute_axes(im, dn__input(im, i), axes, length);
         dn__dims dims = operands[i]->shape;
         dims.at[batch + 1] = dn__axes_product(operands[i], batch + 1, length);
         dims.rank = batch + 2;
         operands[i] = dn__reshape(im, operands[i], dims);
     }
-    return dn__rearrange(im, dn__matmul(im, operands[0], dn__swap_last_axes(im, operands[1])), result, rank);
+    return dn__permute_axes(im, dn__matmul(im, operands[0], dn__swap_last_axes(im, operands[1])), result, rank);
 }
 
 /* -- The table -- */
@@ -23594,7 +23707,7 @@ typedef struct dn__graph_import {
     dn__importer im;
     /* For each node's index, NULL unless it is deferred. Then for each of its inputs, the kept value that holds that
      * input's elements in order, or DN__NO_VALUE if the plan does not compute it. */
-    dn__value **host_inputs;
+    dn__value **deferred_inputs;
     dn__ndarray deferred; /* stands for every output of a deferred node */
     dn_net *net;          /* when they are computed: the network that has run; or else NULL */
     int image_index;      /* of its batch */
@@ -23602,7 +23715,7 @@ typedef struct dn__graph_import {
 
 /* A value that holds an array's elements in row-major order, for dn_net_read. It adds a copy to the graph unless the
  * array is such a value already. */
-static dn__value dn__readable_value(dn__importer *im, dn__ndarray *a)
+static dn__value dn__row_major_value(dn__importer *im, dn__ndarray *a)
 {
     a = dn__materialized(im, a);
     if (!dn__is_constant(a) && dn__is_dense(a))
@@ -23639,7 +23752,8 @@ static const dn__operator *dn__supported_operator(dn__importer *im, const dn__on
     return NULL;
 }
 
-/* Checks that the host can run a node and its branches, and loads their tensors while the file is open. */
+/* Checks that the host can run a deferred node and its branches, and loads their tensors while the file is open. An
+ * operator that `needs_graph` has no constant folding, so it cannot run on the host. */
 static void dn__prepare_for_host(dn__importer *im, const dn__onnx_node *node)
 {
     const dn__operator *op = dn__supported_operator(im, node);
@@ -23666,7 +23780,7 @@ static void dn__defer_node(dn__graph_import *g)
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
     dn__prepare_for_host(im, node);
-    dn__value *values = g->host_inputs[node->index] = DN__NEW_IN_GRAPH(im, dn__value, node->input_count);
+    dn__value *values = g->deferred_inputs[node->index] = DN__NEW_PERSISTENT(im, dn__value, node->input_count);
     for (int i = 0; i < node->input_count && !im->b->status; i++) {
         dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if it is left out, or is a branch's own */
         if (!a || a == &g->deferred)
@@ -23677,7 +23791,7 @@ static void dn__defer_node(dn__graph_import *g)
             continue;
         }
         if (!a->copy_for_host)
-            a->copy_for_host = dn__readable_value(im, a);
+            a->copy_for_host = dn__row_major_value(im, a);
         values[i] = a->copy_for_host;
         if (values[i])
             im->b->graph->values[values[i]].kept = 1;
@@ -23743,7 +23857,7 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
 {
     dn__importer *im = &g->im;
     const dn__onnx_node *node = im->node;
-    const dn__value *values = g->host_inputs[node->index];
+    const dn__value *values = g->deferred_inputs[node->index];
     dn__ndarray **original_inputs = DN__NEW_TEMPORARY(im, dn__ndarray *, node->input_count);
     int replaced = 0;
     for (; replaced < node->input_count && !im->b->status; replaced++) {
@@ -23766,8 +23880,8 @@ static void dn__compute_deferred_node(dn__graph_import *g, const dn__operator *o
 }
 
 /* Imports one node. One whose shape depends on the data is left out of the plan, and computed on the host when its
- * output is read; `g->net` is set only in that later import. Constant outputs inherit `depends_on_size`, the mark of
- * having been folded from a tensor's shape. `op` is NULL for an If. */
+ * output is read; `g->net` is set only in that later import. Constant outputs inherit `varies_with_input_size`, the
+ * mark of having been folded from a tensor's shape. `op` is NULL for an If. */
 static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
 {
     dn__importer *im = &g->im;
@@ -23780,7 +23894,7 @@ static void dn__import_node(dn__graph_import *g, const dn__onnx_node *node)
         depends_on_size |= node->inputs[i] && dn__array_named(im, node->inputs[i])->varies_with_input_size && op;
     if (im->b->status)
         return;
-    if (g->net && g->host_inputs[node->index])
+    if (g->net && g->deferred_inputs[node->index])
         dn__compute_deferred_node(g, op);
     else if (!g->net && dn__must_defer(g, operands, op ? op->constant_inputs : 1)) /* 1: an If's condition */
         dn__defer_node(g);
@@ -23850,12 +23964,12 @@ static dn__ndarray *dn__define_image_input(dn__importer *im, dn__dims *dims, int
     im->batch = dims->at[0];
     dims->at[0] = 1;
     dn__planar_value(b, dims->at[is_interleaved ? 3 : 1], dims->at[2 - is_interleaved], dims->at[3 - is_interleaved],
-                     NULL);
+                     /* constant */ NULL);
     if (b->status)
         return &im->nothing;
-    b->graph->values[DN__INPUT].interleaved = is_interleaved;
+    b->graph->values[DN__INPUT].is_nhwc = is_interleaved;
     dn__ndarray *image = dn__with_type(im, dn__insert_axis(im, dn__array_from_map(im, dn__read_input(b)), 0), type);
-    return dn__repeat_axis(im, is_interleaved ? dn__rearrange(im, image, channels_last, 4) : image, 0, im->batch);
+    return dn__repeat_axis(im, is_interleaved ? dn__permute_axes(im, image, channels_last, 4) : image, 0, im->batch);
 }
 
 /* Gives one of the network's inputs or outputs the shape and the element type that it has in the ONNX file. */
@@ -23865,7 +23979,7 @@ static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
         return;
     port->array.type = dn__onnx_type_of(type)->name;
     port->array.rank = dims->rank;
-    port->array.count = (size_t)dn__volume(dims, 0);
+    port->array.count = (size_t)dn__volume(dims, /* least length of an axis */ 0);
     memset(port->array.shape, 0, sizeof port->array.shape);
     memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
 }
@@ -23893,7 +24007,7 @@ static void dn__define_inputs(dn__importer *im, int width, int height, int per_i
             value = a->storage->value;
             im->arrays[port->name] = images > 1 ? dn__repeat_axis(im, a, 0, images) : a;
         }
-        graph->values[value].planar = value != DN__NO_VALUE;
+        graph->values[value].planar = value != DN__NO_VALUE; /* marks it as plain floats that the host fills */
         dn__describe_port(
             dn__add_port(im->b, &graph->input_ports, &graph->input_count, im->model->names[port->name], value), &dims,
             port->type);
@@ -23934,7 +24048,7 @@ static void dn__end_layer(dn__graph_import *g, dn__ndarray *a, int is_read)
     a = is_read && a ? dn__first_item(&g->im, a) : a;
     dn__layer_shape_of(&b->graph->layers[b->layer].output, a);
     if (is_read && a && a != &g->deferred && dn__count(a))
-        b->graph->outputs[b->layer] = dn__readable_value(&g->im, a);
+        b->graph->outputs[b->layer] = dn__row_major_value(&g->im, a);
 }
 
 static int dn__options_keep(const dn_options *options, int layer)
@@ -23978,8 +24092,8 @@ static void dn__declare_output(dn__graph_import *g, const dn__onnx_port *output,
                       &dn__first_item(im, a)->shape, dn__onnx_type_of(output->type)->bytes ? output->type : a->type);
 }
 
-/* Readies an import that builds with `b`, with the scalar 0 `nothing` that operators return after an error. Release its
- * arena afterwards. */
+/* Readies an import that builds with `b`, with the scalar 0 `nothing` that operators return after an error, and the
+ * placeholder `deferred` for the outputs of deferred nodes. Release its arena afterwards. */
 static void dn__begin_import(dn__graph_import *g, dn__builder *b)
 {
     dn__importer *im = &g->im;
@@ -23989,7 +24103,7 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     im->arena = dn__arena_on(b->arena->hooks);
     /* Limits the operations of constant folding. A build without options gets fewer, as those that try sizes for an
      * error message are many. */
-    im->folding_budget = (b->options ? 1 << 26 : 1 << 22) + 8 * im->model->stored_values;
+    im->folding_budget = (b->options ? 1 << 26 : 1 << 22) + 8 * im->model->initializer_elements;
     im->batch = 1;
     im->no_storage.is_constant = im->no_storage.count = 1;
     im->no_storage.values = &im->zero;
@@ -24001,7 +24115,8 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
 }
 
 /* Imports the model at a size, with a layer for each node and each output. A last layer is left empty for a decoder.
- * With `per_image`, a batch of a fixed size is one image, repeated. */
+ * With `per_image`, a batch of a fixed size is one image, repeated. g->net is NULL, except in the import after a run
+ * that computes the deferred nodes. The first import lists, for each of those, the values to copy to the host. */
 static void dn__import_graph(dn__graph_import *g, int width, int height, int per_image)
 {
     dn__importer *im = &g->im;
@@ -24011,8 +24126,8 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
     if (!dn__begin_graph(b, onnx_graph->node_count + onnx_graph->output_count + 1))
         return;
     if (!g->net) {
-        g->host_inputs = DN__NEW_IN_GRAPH(im, dn__value *, model->node_count);
-        b->graph->deferred_nodes = (const void *)g->host_inputs;
+        g->deferred_inputs = DN__NEW_PERSISTENT(im, dn__value *, model->node_count);
+        b->graph->deferred_nodes = (const void *)g->deferred_inputs;
     }
     im->arrays = DN__NEW_TEMPORARY(im, dn__ndarray *, model->name_count);
     if (!im->arrays)
@@ -24123,7 +24238,7 @@ static dn__ndarray *dn__refuse_outputs(dn__importer *im, const char *expected)
 }
 
 /* A tensor that a head can read, for the first image; or NULL if its shape varies or it is empty. */
-static dn__ndarray *dn__head_tensor(dn__importer *im, int name)
+static dn__ndarray *dn__fixed_shape_tensor(dn__importer *im, int name)
 {
     dn__ndarray *a = im->arrays[name];
     return a && a->storage && dn__count(a) ? dn__first_item(im, a) : NULL;
@@ -24131,7 +24246,8 @@ static dn__ndarray *dn__head_tensor(dn__importer *im, int name)
 
 static dn__ndarray *dn__output_tensor(dn__importer *im, int index)
 {
-    return index < im->model->graph.output_count ? dn__head_tensor(im, im->model->graph.outputs[index].name) : NULL;
+    return index < im->model->graph.output_count ? dn__fixed_shape_tensor(im, im->model->graph.outputs[index].name)
+                                                 : NULL;
 }
 
 /* The tensor that a key of a section names, or NULL if the key is not set. It is an error if the model has no tensor of
@@ -24140,8 +24256,8 @@ static dn__ndarray *dn__named_tensor(dn__importer *im, const dn__section *sectio
 {
     const dn__entry *entry = dn__find_entry(section, key);
     for (int name = 1; entry && name < im->model->name_count; name++)
-        if (!strcmp(im->model->names[name], entry->value) && dn__head_tensor(im, name))
-            return dn__head_tensor(im, name);
+        if (!strcmp(im->model->names[name], entry->value) && dn__fixed_shape_tensor(im, name))
+            return dn__fixed_shape_tensor(im, name);
     return entry ? dn__refuse(im, "%s=%.200s, on line %d, is no tensor of a fixed shape in the model", key,
                               entry->value, entry->line)
                  : NULL;
@@ -24213,9 +24329,9 @@ static void dn__add_anchor_free_head(dn__importer *im, const dn__head_spec *spec
         if (!spec->fields[field])
             continue;
         dn__ndarray *matrix = dn__slice_axis(im, spec->fields[field], 1, first, rows * columns, 1);
-        if (!dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view)) {
+        if (!dn__layout_as_view(&matrix->layout, dn__channel_pixels(im, matrix), &grid.fields[field].view)) {
             matrix = dn__flat_copy(im, matrix);
-            dn__layout_as_view(&matrix->layout, dn__pixels_of(im, matrix), &grid.fields[field].view);
+            dn__layout_as_view(&matrix->layout, dn__channel_pixels(im, matrix), &grid.fields[field].view);
         }
         source.fields[field] = dn__value_of(im, matrix);
         grid.fields[field].length = matrix->shape.at[0];
@@ -24280,7 +24396,7 @@ static int dn__declared_classes(const dn__onnx_model *model)
 
 /* The number of values that each box has after its scores: keypoints, mask coefficients or an angle, by the task. It
  * also records the number of keypoints, or the output with the masks' prototypes. */
-static int dn__extra_values(dn__importer *im)
+static int dn__extra_value_count(dn__importer *im)
 {
     dn__processing *processing = &im->b->graph->processing;
     double shape[2] = {0, 0};
@@ -24316,8 +24432,11 @@ static void dn__add_box_list_head(dn__importer *im, dn__head_spec *spec)
     spec->encoding.logits = dn__setting_is(model, "activation", "sigmoid");
     if (dn__setting_is(model, "box_format", "yxyx")) { /* as [corner][y, x][box], reverse the middle axis */
         const dn__dims dims = (*boxes)->shape;
-        *boxes = dn__reshape(
-            im, dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), 1, 1, 2, -1), dims);
+        *boxes = dn__reshape(im,
+                             dn__slice_axis(im, dn__reshape(im, *boxes, dn__dims_of(3, 2, 2, dims.at[1])), /* axis */ 1,
+                                            /* first */ 1,
+                                            /* count */ 2, /* step */ -1),
+                             dims);
     }
     const int has_softmax = dn__setting_is(model, "activation", "softmax");
     const int has_background = !dn__setting_is(model, "background", "none");
@@ -24342,7 +24461,7 @@ static void dn__decode_table(dn__importer *im)
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank < 2 ||
         !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, /* cells_last */ 0), /* objectness */ 0,
-                               /* labels */ 1, dn__extra_values(im), /* classes */ 1))
+                               /* labels */ 1, dn__extra_value_count(im), /* classes */ 1))
         dn__refuse_outputs(im, "rows of a box, a score and a class, as [1, rows, 6]");
     else
         dn__add_box_list_head(im, &spec);
@@ -24391,8 +24510,8 @@ static int dn__find_box_tensors(dn__importer *im, dn__ndarray **boxes, dn__ndarr
     const dn__onnx_model *model = im->model;
     const dn__onnx_node *nms = dn__find_node(model, "NonMaxSuppression", /* skipped */ 0);
     if (nms && nms->input_count > 1 && !*boxes && !*scores) {
-        *boxes = dn__head_tensor(im, nms->inputs[0]);
-        *scores = dn__head_tensor(im, nms->inputs[1]);
+        *boxes = dn__fixed_shape_tensor(im, nms->inputs[0]);
+        *scores = dn__fixed_shape_tensor(im, nms->inputs[1]);
         if (!dn__is_set(model, "overlap"))
             im->b->graph->processing.defaults.overlap = dn__saturate(dn__scalar_input(im, nms, 3, /* otherwise */ 0));
         return 1;
@@ -24460,7 +24579,7 @@ static void dn__decode_with_objectness(dn__importer *im)
     dn__ndarray *table = dn__output_tensor(im, 0);
     if (!table || table->shape.rank != 3 ||
         !dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, table, /* cells last */ 0), /* objectness */ 1,
-                               /* labels */ 0, dn__extra_values(im), dn__declared_classes(im->model)))
+                               /* labels */ 0, dn__extra_value_count(im), dn__declared_classes(im->model)))
         dn__refuse_outputs(im, "[1, boxes, 5 + classes]");
     else if (is_yolox)
         dn__add_level_heads(im, &spec);
@@ -24552,7 +24671,7 @@ static void dn__decode_fastestdet(dn__importer *im)
     }
     int rows = grid->shape.at[2], columns = grid->shape.at[3];
     dn__ndarray *values = dn__as_value_cell_matrix(im, grid, /* cells last */ 0),
-                *grid_size = dn__range(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
+                *grid_size = dn__arange(im, dn__dims_of(2, 2, 1), columns, rows - columns, DN__ONNX_FLOAT);
     grid_size->varies_with_input_size = 1; /* it is the pair (columns, rows), which turns cells into fractions */
     dn__ndarray *parts[2] = {dn__formula(im, "x tanh y + z /", /* axes */ 0, dn__values_of_cells(im, values, 1, 2),
                                          dn__cell_positions(im, rows, columns), grid_size),
@@ -24646,13 +24765,13 @@ static void dn__decode_classifier(dn__importer *im)
     }
     scores = dn__reshape(im, scores, dn__dims_of(1, dn__count(scores)));
     if (!dn__is_float_type(scores->type) && !dn__is_set(model, "activation")) /* a quantised probability */
-        scores = dn__formula(im, "x y - 256 /", 0, dn__with_type(im, scores, DN__ONNX_FLOAT),
+        scores = dn__formula(im, "x y - 256 /", /* axes */ 0, dn__with_type(im, scores, DN__ONNX_FLOAT),
                              dn__scalar(im, dn__type_limit(scores->type, /* greatest */ 0)), NULL);
     if (dn__setting_is(model, "activation", "softmax"))
         scores = dn__softmax_along(im, scores, 0);
     if (dn__setting_is(model, "activation", "sigmoid"))
         scores = dn__apply_activation(im, scores, DN__LOGISTIC);
-    b->graph->outputs[b->layer] = dn__readable_value(im, scores);
+    b->graph->outputs[b->layer] = dn__row_major_value(im, scores);
     b->graph->layers[b->layer].is_output = 1;
     dn__layer_shape_of(&b->graph->layers[b->layer].output, scores);
 }
@@ -24710,7 +24829,7 @@ static int dn__find_levels(dn__importer *im, int name, int channels, const char 
             return 0;
         has_required |= !strcmp(node->type, required);
         if (!dn__flattens_map(im, node) || im->arrays[node->inputs[0]]->shape.at[1] < channels ||
-            !dn__head_tensor(im, node->inputs[0]))
+            !dn__fixed_shape_tensor(im, node->inputs[0]))
             continue;
         if (count == DN__MAX_LEVELS)
             return 0;
@@ -24764,14 +24883,16 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
                                                               cells = 0;
     int levels = dn__find_levels(im, predictions->inputs[1], classes, "Sigmoid", score_maps);
     dn__ndarray *extra_values =
-        extras && predictions->input_count == 3 ? dn__head_tensor(im, predictions->inputs[2]) : NULL;
+        extras && predictions->input_count == 3 ? dn__fixed_shape_tensor(im, predictions->inputs[2]) : NULL;
     dn__head_spec specs[DN__MAX_LEVELS];
     if (!levels || levels != dn__find_levels(im, predictions->inputs[0], 4, "Add", box_maps) ||
         (extras && !extra_values))
         return 0;
     for (int level = 0; level < levels; level++) {
-        dn__ndarray *boxes = dn__as_value_cell_matrix(im, dn__head_tensor(im, box_maps[level]), /* cells last */ 0);
-        dn__ndarray *scores = dn__as_value_cell_matrix(im, dn__head_tensor(im, score_maps[level]), /* cells last */ 0);
+        dn__ndarray *boxes =
+            dn__as_value_cell_matrix(im, dn__fixed_shape_tensor(im, box_maps[level]), /* cells last */ 0);
+        dn__ndarray *scores =
+            dn__as_value_cell_matrix(im, dn__fixed_shape_tensor(im, score_maps[level]), /* cells last */ 0);
         int shares_map = box_maps[level] == score_maps[level],
             box_values = boxes->shape.at[0] - (shares_map ? classes : 0);
         if (box_values < 4 || box_values % 4 || scores->shape.at[1] != boxes->shape.at[1] ||
@@ -24803,9 +24924,11 @@ static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, co
     int points = im->b->graph->processing.keypoints, per_keypoint = raw->shape.at[0] / points;
     dn__ndarray *values = dn__reshape(im, raw, dn__dims_of(3, points, per_keypoint, raw->shape.at[1]));
     dn__ndarray *parts[2] = {
-        dn__formula(im, "x 2 * y + z *", 0, dn__slice_axis(im, values, 1, 0, 2, 1),
+        dn__formula(im, "x 2 * y + z *", /* axes */ 0,
+                    dn__slice_axis(im, values, /* axis */ 1, /* first */ 0, /* count */ 2, /* step */ 1),
                     dn__cell_positions(im, map->shape.at[2], map->shape.at[3]), dn__scalar(im, dn__stride_of(im, map))),
-        dn__apply_activation(im, dn__slice_axis(im, values, 1, 2, per_keypoint - 2, 1), DN__LOGISTIC)};
+        dn__apply_activation(
+            im, dn__slice_axis(im, values, /* axis */ 1, /* first */ 2, per_keypoint - 2, /* step */ 1), DN__LOGISTIC)};
     return im->b->status ? &im->nothing : dn__reshape(im, dn__concatenate(im, parts, 2, 1), raw->shape);
 }
 
@@ -24821,18 +24944,19 @@ static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
             return 0;
         /* If the number of classes is not known, a box is taken to have YOLOv8's 4 x 16 bins. */
         dn__head_spec spec = dn__yolov8_head_spec(classes ? map->shape.at[1] - classes - extras : 64);
-        if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, 0), /* objectness */ 0, /* labels */ 0,
-                                   extras, classes))
+        if (!dn__split_into_fields(im, &spec, dn__as_value_cell_matrix(im, map, /* cells last */ 0), /* objectness */ 0,
+                                   /* labels */ 0, extras, classes))
             return 0;
         if (processing->keypoints)
             spec.fields[DN__EXTRAS] = dn__decoded_keypoints(im, spec.fields[DN__EXTRAS], map);
-        dn__add_anchor_free_head(im, &spec, 0, map->shape.at[2], map->shape.at[3], dn__stride_of(im, map));
+        dn__add_anchor_free_head(im, &spec, /* first cell */ 0, map->shape.at[2], map->shape.at[3],
+                                 dn__stride_of(im, map));
     }
     return 1;
 }
 
 /* An `is_end` with which dn__mark_ancestors goes back to the model's inputs. */
-static int dn__ends_nowhere(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
+static int dn__stop_at_no_node(const dn__importer *im, const dn__onnx_node *node) { return (void)im, (void)node, 0; }
 
 /* Takes the defaults of detection, such as thresholds, from the top-k or the NMS with which an export ends, unless the
  * user's cfg sets them. The output is then a table of [1][detection][value]. */
@@ -24863,7 +24987,7 @@ static void dn__defaults_from_postprocessing(dn__importer *im)
         processing->defaults.overlap =
             dn__saturate(dn__scalar_input(im, iou_node, nms ? 3 : 1, processing->defaults.overlap));
     const char *is_ancestor =
-        iou_node && iou_node->input_count ? dn__mark_ancestors(im, iou_node->inputs[0], dn__ends_nowhere) : NULL;
+        iou_node && iou_node->input_count ? dn__mark_ancestors(im, iou_node->inputs[0], dn__stop_at_no_node) : NULL;
     /* An NMS by class first shifts each box by its class, the ArgMax. If its boxes do not depend on that, it is
      * class-agnostic. */
     processing->defaults.agnostic = is_ancestor && argmax && !is_ancestor[argmax->outputs[0]];
@@ -24874,7 +24998,7 @@ static void dn__defaults_from_postprocessing(dn__importer *im)
  * maps. After a top-k or an NMS the output is a table, with a row of box, score and class for each detection. */
 static void dn__decode_yolov8(dn__importer *im)
 {
-    int classes = dn__declared_classes(im->model), extras = dn__extra_values(im);
+    int classes = dn__declared_classes(im->model), extras = dn__extra_value_count(im);
     const dn__onnx_node *predictions = im->b->status ? NULL : dn__find_prediction_concat(im, classes, extras);
     dn__ndarray *output = dn__output_tensor(im, 0);
     dn__head_spec spec = dn__new_head_spec(DN__BOX_CENTRE);
@@ -24980,7 +25104,7 @@ static void dn__apply_onnx_cfg(dn__importer *im)
         dn__build_error(im->b, "the outputs have %d classes, but the names or `classes` say %d", classes,
                         classes != dn__declared_classes(model) ? dn__declared_classes(model)
                                                                : model->class_names.count);
-    graph->decodes_outputs = graph->head_count > 0;
+    graph->has_outputs_after_heads = graph->head_count > 0;
 }
 
 /* == ONNX front end ===================================================================================================
@@ -25028,10 +25152,10 @@ static void dn__unescape(const char **in, char **out)
  * any order. If they are not the numbers from 0 on, there are no names. */
 static dn_status dn__parse_class_names(dn_names *names, const char *text, dn__arena *arena, dn_error *error)
 {
-    size_t room = 0, count = 0, index = 0, highest = 0;
+    size_t quote_count = 0, count = 0, index = 0, highest = 0;
     for (const char *c = text; *c; c++)
-        room += *c == '\'' || *c == '"';
-    const char **items = DN__NEW(arena, const char *, room + 1);
+        quote_count += *c == '\'' || *c == '"';
+    const char **items = DN__NEW(arena, const char *, quote_count + 1);
     char *out = DN__NEW(arena, char, strlen(text) + 1);
     if (!items || !out)
         return dn__out_of_memory(error, strlen(text));
@@ -25046,11 +25170,11 @@ static dn_status dn__parse_class_names(dn_names *names, const char *text, dn__ar
             dn__unescape(&c, &out);
         *out++ = 0;
         c += *c != 0;
-        if (c[dn__blanks(c)] == ':') {
+        if (c[dn__leading_blank_bytes(c)] == ':') {
             index = strtoul(word, NULL, 10);
             continue;
         }
-        if (index > room || items[index])
+        if (index > quote_count || items[index])
             return DN_OK;
         highest = index > highest ? index : highest;
         items[index++] = dn__make_printable(word);
@@ -25092,8 +25216,9 @@ static void dn__ultralytics_cfg(const dn__onnx_model *model, char *text, size_t 
     } else if (dn__same_word(task, "classify")) {
         task = "detect"; /* the key has no word for this task, which its decoder implies */
         family_keys = "fit=crop\nresize=pillow\ndecoder=classifier";
-    } else if (dn__find_node(model, "GridSample", 0)) { /* RT-DETR, which a second top-k turns into a table */
-        family_keys = dn__find_node(model, "TopK", 1)
+    } else if (dn__find_node(model, "GridSample", /* skip */ 0)) {
+        /* RT-DETR. With a second TopK, its output is a table with a row for each detection. */
+        family_keys = dn__find_node(model, "TopK", /* skip */ 1)
                           ? "fit=stretch\ndecoder=table\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0"
                           : "fit=stretch\ndecoder=boxes\nbox_format=cxcywh\nbox_units=fractions\nnms=none\nclip=0";
     }
@@ -25145,7 +25270,7 @@ static dn_status dn__check_user_cfg(dn__onnx_model *model, dn_error *error)
         return DN_OK;
     const char *path = dn__resolve_path(names->value, cfg->name, model->arena);
     memset(&model->class_names, 0, sizeof model->class_names);
-    return path ? dn__read_names(&model->class_names, path, 0, model->arena, error)
+    return path ? dn__read_names(&model->class_names, path, /* classes: unknown */ 0, model->arena, error)
                 : dn__out_of_memory(error, strlen(names->value));
 }
 
@@ -25212,13 +25337,13 @@ static void dn__leave_undecoded(dn__importer *im, const dn__processing *blank, c
     const char *task = dn__metadata(im->model, "task");
     dn__graph *graph = im->b->graph;
     size_t size = sizeof advice + (cause ? strlen(cause) : 0) + 64;
-    char *text = DN__NEW_IN_GRAPH(im, char, size);
+    char *text = DN__NEW_PERSISTENT(im, char, size);
     if (text)
         snprintf(text, size, "%s; %s", cause ? cause : "it does not say how to prepare images or read its outputs",
                  advice);
     graph->processing = *blank;
     graph->processing.advice = task && dn__word_index(task, "semantic|depth") >= 0 ? no_decoder : text;
-    graph->head_count = graph->boxes = graph->decodes_outputs = 0;
+    graph->head_count = graph->boxes = graph->has_outputs_after_heads = 0;
     graph->layers[graph->layer_count - 1].is_output = 0;
 }
 
@@ -25248,18 +25373,18 @@ static void dn__build_onnx(dn__builder *b, int width, int height)
 }
 
 /* Reads rows [first, first + count) of a parameter from the file. A transposed one is stored with them as its columns,
- * and is read through `spare`, which holds `count` floats. */
+ * and is read through `column_buffer`, which holds `count` floats. */
 static dn_status dn__read_stored_rows(dn__reader *file, const dn__parameter *p, size_t first, size_t count,
-                                      float *values, float *spare, dn_error *error)
+                                      float *values, float *column_buffer, dn_error *error)
 {
     const dn__parameter_origin *origin = (const dn__parameter_origin *)p->origin;
     const size_t length = (size_t)p->row_length;
     if (!p->transposed)
         return dn__read_elements(file, origin->tensor, first * length, count * length, values, error);
     for (size_t k = 0; k < length; k++) {
-        DN__TRY(dn__read_elements(file, origin->tensor, k * origin->rows + first, count, spare, error));
+        DN__TRY(dn__read_elements(file, origin->tensor, k * origin->rows + first, count, column_buffer, error));
         for (size_t row = 0; row < count; row++)
-            values[row * length + k] = spare[row];
+            values[row * length + k] = column_buffer[row];
     }
     return DN_OK;
 }
@@ -25374,7 +25499,7 @@ static dn_status dn__run_deferred_nodes(dn_net *net, int output, int item, dn_ar
     dn__begin_import(&g, &b);
     g.net = net;
     g.image_index = item;
-    g.host_inputs = (dn__value **)net->graph.deferred_nodes;
+    g.deferred_inputs = (dn__value **)net->graph.deferred_nodes;
     g.im.folding_budget += 1 << 30; /* it now also folds the nodes whose shapes depend on the data */
     dn__import_at_size(&g, net->plan.options.width, net->plan.options.height);
     dn__ndarray *y =
@@ -25493,7 +25618,7 @@ static dn__onnx_name dn__onnx_constant(dn__exporter *x, int type, const int *sha
 }
 
 static void dn__onnx_put_float(dn__exporter *x, float value) { dn__write(&x->writer, &value, sizeof value); }
-static void dn__onnx_put_index(dn__exporter *x, int64_t value) { dn__write(&x->writer, &value, sizeof value); }
+static void dn__onnx_put_int64(dn__exporter *x, int64_t value) { dn__write(&x->writer, &value, sizeof value); }
 
 static dn__onnx_name dn__onnx_scalar(dn__exporter *x, float value)
 {
@@ -25509,7 +25634,7 @@ static dn__onnx_name dn__onnx_ints(dn__exporter *x, int count, ...)
     va_list values;
     va_start(values, count);
     while (count--)
-        dn__onnx_put_index(x, va_arg(values, int));
+        dn__onnx_put_int64(x, va_arg(values, int));
     va_end(values);
     return name;
 }
@@ -25557,7 +25682,7 @@ static dn__onnx_name dn__onnx_write_node(dn__exporter *x, const char *type, cons
     else
         dn__put_name(&x->node, 2, ++x->last_name);
     dn__put_string(&x->node, 4, type);
-    dn__onnx_write_field(x, 1, &x->node, 0);
+    dn__onnx_write_field(x, 1, &x->node, /* bytes still to come */ 0);
     x->node.size = 0;
     return x->last_name;
 }
@@ -25672,13 +25797,14 @@ static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const 
     dn__onnx_set_ints(x, "pads", 4, op->y.pad, op->x.pad, bottom, right);
     dn__onnx_name out = dn__onnx_write_node(x, type, inputs, count, NULL);
     if (dn__tap_input(&op->y, op->dst.h, op->y.size - 1) < op->src[0].h + bottom)
-        out = dn__onnx_slice(x, out, 2, 0, op->dst.h, 1);
+        out = dn__onnx_slice(x, out, /* axis */ 2, /* first */ 0, op->dst.h, /* step */ 1);
     if (dn__tap_input(&op->x, op->dst.w, op->x.size - 1) < op->src[0].w + right)
-        out = dn__onnx_slice(x, out, 3, 0, op->dst.w, 1);
+        out = dn__onnx_slice(x, out, /* axis */ 3, /* first */ 0, op->dst.w, /* step */ 1);
     return out;
 }
 
-/* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The caller has put the input's name into x->node. */
+/* Writes a QuantizeLinear to uint8 and a DequantizeLinear. The caller has put the input's name into x->node, the buffer
+ * of the next NodeProto. dn__onnx_constant writes a scalar's header, and its value must follow. */
 static dn__onnx_name dn__onnx_quantize_dequantize(dn__exporter *x, dn__quantization quantization)
 {
     const unsigned char zero_point = (unsigned char)(quantization.zero_point + 128);
@@ -25689,11 +25815,11 @@ static dn__onnx_name dn__onnx_quantize_dequantize(dn__exporter *x, dn__quantizat
     return dn__onnx_write_node(x, "DequantizeLinear", inputs, 3, NULL);
 }
 
-/* Writes the DequantizeLinear of int8 weights, the `levels`, that have a scale for each filter and zero points of 0. */
-static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name levels, dn__onnx_name scales,
+/* Writes the DequantizeLinear of int8 weights that have a scale for each filter and zero points of 0. */
+static dn__onnx_name dn__onnx_dequantize_filters(dn__exporter *x, dn__onnx_name int8_weights, dn__onnx_name scales,
                                                  int filters)
 {
-    const dn__onnx_name inputs[] = {levels, scales, dn__onnx_constant(x, DN__ONNX_INT8, &filters, 1)};
+    const dn__onnx_name inputs[] = {int8_weights, scales, dn__onnx_constant(x, DN__ONNX_INT8, &filters, 1)};
     while (filters--) /* the zero points' bytes */
         dn__write(&x->writer, "", 1);
     dn__onnx_set_ints(x, "axis", /* a single int */ 0, 0);
@@ -25735,7 +25861,7 @@ static dn_status dn__onnx_filters(dn__exporter *x, const dn__node *node, const d
 static dn_status dn__onnx_convolve(dn__exporter *x, const dn__node *node, const dn__op *op, dn__onnx_name *out,
                                    dn_error *error)
 {
-    const dn__quantization input = x->graph->parameters[node->weights].input;
+    const dn__quantization input = x->graph->parameters[node->weights].input_quantization;
     dn__onnx_name inputs[3] = {x->names[node->src[0]], 0, 0}, scales;
     DN__TRY(
         dn__onnx_filters(x, node, op, input.type == DN__I8 ? DN__INT8_WEIGHTS : DN__FLOAT_WEIGHTS, &inputs[1], error));
@@ -25769,7 +25895,7 @@ static dn__onnx_name dn__onnx_add(dn__exporter *x, const dn__op *op, dn__onnx_na
             continue;
         dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, &lengths[axis], 1);
         for (int i = 0; i < lengths[axis]; i++)
-            dn__onnx_put_index(
+            dn__onnx_put_int64(
                 x, dn__clamp(axis ? dn__shortcut_index(i, lengths[axis], others[axis]) : i, 0, others[axis] - 1));
         other = dn__onnx_gather(x, other, axis + 1, indices);
     }
@@ -25803,7 +25929,7 @@ static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn_
     const int shape[] = {dn__ceil_div(op->src[0].c, op->dst.c), op->dst.c};
     dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 2);
     for (int i = 0; i < shape[0] * shape[1]; i++)
-        dn__onnx_put_index(x, i < op->src[0].c ? i : i % op->dst.c);
+        dn__onnx_put_int64(x, i < op->src[0].c ? i : i % op->dst.c);
     in = dn__onnx_gather(x, in, /* axis */ 1, indices);
     dn__onnx_set_ints(x, "axes", /* count */ 1, 1);
     dn__onnx_set_ints(x, "keepdims", /* not a list */ 0, 0);
@@ -25904,7 +26030,7 @@ static dn__onnx_name dn__onnx_permute(dn__exporter *x, const dn__op *op, dn__onn
     const int shape[] = {op->dst.c, op->dst.h, op->dst.w};
     dn__onnx_name indices = dn__onnx_constant(x, DN__ONNX_INT64, shape, 3);
     for (int i = 0; i < dn__size(&op->dst); i++)
-        dn__onnx_put_index(x, dn__permute_source(op, i));
+        dn__onnx_put_int64(x, dn__permute_source(op, i));
     return dn__onnx_gather(x, dn__onnx_unary(x, "Flatten", in), 1, indices);
 }
 
@@ -25935,7 +26061,7 @@ static dn__onnx_name dn__onnx_normalize_channels(dn__exporter *x, const dn__op *
 
 /* Writes one of the copies that put the pixels of several feature maps into a single row, as an [anchor_free] layer's
  * output has them. The copies follow each other, and the last writes their Concat. */
-static dn__onnx_name dn__onnx_join_pixels(dn__exporter *x, const dn__op *op, dn__onnx_name part)
+static dn__onnx_name dn__onnx_concat_level(dn__exporter *x, const dn__op *op, dn__onnx_name part)
 {
     const int first = op->strided.dst.pixel, pixels = op->strided.shape[0];
     if (!first)
@@ -25977,8 +26103,8 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_CONV: return dn__onnx_convolve(x, node, &op, out, error);
     case DN__OP_ACTIVATE: *out = dn__onnx_activate(x, op.activation, in); break;
     case DN__OP_ADD:
-        /* A shortcut takes a value as int8 holds it, so that no runtime has to keep it as floats too. That form, if it
-         * has been written, has the higher number. */
+        /* A shortcut reads an operand's quantised and dequantised (QDQ) form, if that has been written, so that no
+         * runtime has to keep the floats too. Names are numbered in order, so that form has the higher one. */
         *out =
             dn__onnx_add(x, &op, dn__max(in, x->qdq_names[node->src[0]]), dn__max(other, x->qdq_names[node->src[1]]));
         break;
@@ -25987,7 +26113,7 @@ static dn_status dn__onnx_op(dn__exporter *x, const dn__node *node, dn_error *er
     case DN__OP_UPSAMPLE: *out = dn__onnx_upsample(x, &op, in); break;
     case DN__OP_COPY: *out = dn__onnx_copy(x, &op, in); break;
     case DN__OP_PERMUTE: *out = dn__onnx_permute(x, &op, in); break;
-    case DN__OP_ELEMENTWISE: *out = dn__onnx_join_pixels(x, &op, in); break;
+    case DN__OP_ELEMENTWISE: *out = dn__onnx_concat_level(x, &op, in); break;
     case DN__OP_ATTENTION: *out = dn__onnx_attention(x, node, &op); break;
     case DN__OP_SOFTMAX: *out = dn__onnx_softmax(x, &op, in); break;
     case DN__OP_SCALE: *out = dn__onnx_scaled(x, in, op.scale.factor); break;
@@ -26091,12 +26217,12 @@ static void dn__onnx_decode_anchor_head(dn__exporter *x, int index, dn__onnx_nam
     box[1] = dn__onnx_binary(x, "Mul", box[1], dn__onnx_box_pairs(x, grid, in, 1 /* the anchors' sizes */));
     if (head->anchor.centre_offset != 0)
         box[0] = dn__onnx_binary(x, "Add", box[0], dn__onnx_scaled(x, box[1], head->anchor.centre_offset));
-    *boxes = dn__onnx_concat(x, box, 2, 2);
+    *boxes = dn__onnx_concat(x, box, /* count */ 2, /* axis */ 2);
 
     dn__onnx_name confidence = dn__onnx_formula(x, logistic, dn__onnx_slice(x, raw, 2, objectness, 1, 1));
     if (head->kind == DN__HEAD_GAUSSIAN_YOLO) {
         dn__onnx_name certainties = dn__onnx_formula(x, "1 x Sigmoid Sub", dn__onnx_slice(x, raw, 2, 1, 4, 2));
-        dn__onnx_set_ints(x, "axes", 1, 2);
+        dn__onnx_set_ints(x, "axes", /* count */ 1, /* axis */ 2);
         confidence = dn__onnx_binary(x, "Mul", confidence, dn__onnx_unary(x, "ReduceMean", certainties));
     }
     dn__onnx_name classes = dn__onnx_slice(x, raw, 2, objectness + 1, head->classes, 1);
@@ -26141,7 +26267,7 @@ static void dn__onnx_decode_anchor_free_head(dn__exporter *x, int index, dn__onn
 }
 
 /* Writes the outputs: the output layers, or with x->decodes the nodes that decode all heads into "boxes" and "scores".
- * The layers in options->keep are outputs too. */
+ * The layers in options->keep are outputs too. Only an anchor-based head has an `anchor_input`. */
 static void dn__onnx_outputs(dn__exporter *x, const dn_options *options)
 {
     const dn__graph *graph = x->graph;
@@ -26243,7 +26369,9 @@ static void dn__print_head(dn__metadata_writer *m, const dn__graph *graph, int i
                          i ? "," : "\nanchors=", (double)grid->anchors[i / 2][i % 2] * (i % 2 ? input->h : input->w));
 }
 
-/* Prints into the metadata the [onnx] cfg with which the export gives the results of the model that it came from. */
+/* Prints into the metadata the [onnx] cfg with which the export gives the results of the model that it came from. A
+ * head's anchor_input is the tensor that an anchor-based head reads, and is 0 for an anchor-free one. With
+ * x->decodes, the export itself decodes the heads into boxes and scores. */
 static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
 {
     const dn__graph *graph = x->graph;
@@ -26285,7 +26413,7 @@ static void dn__print_cfg(dn__metadata_writer *m, const dn__exporter *x)
 static void dn__onnx_metadata(dn__exporter *x, const char *key,
                               void (*print)(dn__metadata_writer *m, const dn__exporter *x))
 {
-    dn__metadata_writer m = {NULL, 0};
+    dn__metadata_writer m = {/* writer */ NULL, /* bytes */ 0};
     dn__proto_buffer entry;
     print(&m, x);
     entry.size = 0;
@@ -26308,7 +26436,8 @@ static uint64_t dn__onnx_begin_graph(dn__exporter *x)
     return x->writer.size;
 }
 
-/* Fills in the length of the graph whose content has been written from `start` on. */
+/* Fills in the length of the graph whose content has been written from `start` on. It is a protobuf varint, padded to
+ * the bytes that were left for it. */
 static dn_status dn__onnx_end_graph(dn__exporter *x, uint64_t start, dn_error *error)
 {
     const uint64_t end = x->writer.size;
@@ -26428,7 +26557,7 @@ DARKNET_API dn_status dn_export_onnx(const char *path, const char *cfg, const ch
 /* What becomes of one of the model's names. */
 typedef struct dn__qdq_name {
     dn__quantization quantization; /* with which convolutions and shortcuts read it */
-    dn__onnx_tensor *value;        /* of a constant */
+    dn__onnx_tensor *constant;     /* of a constant */
     dn__onnx_name replacement;     /* what they read instead, once that is written; or 0 */
     int float_readers; /* of a constant: the operands that name it, but for quantised weights; -1 drops it */
 } dn__qdq_name;
@@ -26457,7 +26586,7 @@ static int dn__is_quantizable_conv(const dn__onnx_model *model, int node_index)
     return 0;
 }
 
-/* Copies bytes [start, end) of a file. */
+/* Copies bytes [start, end) of a file to the model that is being written. */
 static void dn__copy_bytes(dn__qdq_writer *w, dn__reader *file, uint64_t start, uint64_t end)
 {
     unsigned char bytes[8192];
@@ -26484,14 +26613,14 @@ static dn__onnx_name dn__qdq_operand(dn__qdq_writer *w, const dn__onnx_node *nod
         dn__put_string(&x->node, /* NodeProto.input */ 1, model->names[node->inputs[index]]);
         name->replacement = dn__onnx_quantize_dequantize(x, name->quantization);
     } else if (!name->replacement && !w->parser.status &&
-               !(w->parser.status = dn__load_tensor(model, name->value, w->parser.error))) {
-        const int filters = name->value->dims.at[0], length = name->value->count / filters;
-        const dn__onnx_name int8_weights = dn__onnx_constant(x, DN__ONNX_INT8, name->value->dims.at, 4);
+               !(w->parser.status = dn__load_tensor(model, name->constant, w->parser.error))) {
+        const int filters = name->constant->dims.at[0], length = name->constant->count / filters;
+        const dn__onnx_name int8_weights = dn__onnx_constant(x, DN__ONNX_INT8, name->constant->dims.at, 4);
         for (size_t f = 0; f < (size_t)filters; f++)
-            dn__write_int8_filter(&x->writer, name->value->values + f * length, length);
+            dn__write_int8_filter(&x->writer, name->constant->values + f * length, length);
         const dn__onnx_name scales = dn__onnx_constant(x, DN__ONNX_FLOAT, &filters, 1);
         for (size_t f = 0; f < (size_t)filters; f++)
-            dn__onnx_put_float(x, dn__weight_quantization(DN__I8, name->value->values + f * length, length).scale);
+            dn__onnx_put_float(x, dn__weight_quantization(DN__I8, name->constant->values + f * length, length).scale);
         name->replacement = dn__onnx_dequantize_filters(x, int8_weights, scales, filters);
     }
     return name->replacement;
@@ -26521,7 +26650,7 @@ static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
             continue;
         dn__onnx_constant(&w->exporter, DN__ONNX_INT64, &list->count, 1);
         for (int k = 0; k < list->count; k++)
-            dn__onnx_put_index(&w->exporter, (int64_t)fmin(fmax(list->values[k], INT_MIN), INT_MAX));
+            dn__onnx_put_int64(&w->exporter, (int64_t)fmin(fmax(list->values[k], INT_MIN), INT_MAX));
         return i;
     }
     const dn__ndarray *in = is_softmax && node->input_count ? w->shape_import.im.arrays[node->inputs[0]] : NULL;
@@ -26531,7 +26660,8 @@ static int dn__upgrade_node(dn__qdq_writer *w, const dn__onnx_node *node)
 }
 
 /* Copies a NodeProto with its QDQ operands, and with any attribute that opset 13 takes as an input moved there. It goes
- * through it twice, first to measure it. A Constant whose float weights nothing reads any more is dropped. */
+ * through it twice, first to measure it. A Constant whose float weights nothing reads any more, which a `float_readers`
+ * of -1 marks, is dropped. */
 static void dn__copy_node(dn__qdq_writer *w, dn__proto_field message)
 {
     enum { input = 1, attribute = 5 };
@@ -26608,8 +26738,8 @@ static void dn__copy_graph(dn__qdq_writer *w, dn__proto_field graph)
         }
         if (f.number == node)
             dn__copy_node(w, f);
-        else if (name->float_readers >= 0 && f.number == initializer && name->value && name->value->path)
-            dn__inline_tensor(w, name->value);
+        else if (name->float_readers >= 0 && f.number == initializer && name->constant && name->constant->path)
+            dn__inline_tensor(w, name->constant);
         else if (name->float_readers >= 0)
             dn__copy_bytes(w, w->parser.model->file, start, graph.start);
     }
@@ -26622,16 +26752,16 @@ static void dn__plan_qdq(dn__qdq_writer *w, const dn__graph *graph)
     const dn__onnx_model *model = w->parser.model;
     const dn__onnx_graph *file = &model->graph;
     for (int i = 0; i < file->tensor_count; i++)
-        w->names[file->tensors[i].name].value = &file->tensors[i];
+        w->names[file->tensors[i].name].constant = &file->tensors[i];
     for (int i = 0; i < file->node_count; i++)
         for (int j = 0; j < file->nodes[i].input_count; j++)
             w->names[file->nodes[i].inputs[j]].float_readers++;
     for (const dn__parameter *p = graph->parameters; p < graph->parameters + graph->parameter_count; p++) {
-        if (p->input.type != DN__I8)
+        if (p->input_quantization.type != DN__I8)
             continue;
         const int *inputs = file->nodes[p->layer].inputs;
         w->is_quantized[p->layer] = 1;
-        w->names[inputs[0]].quantization = p->input;
+        w->names[inputs[0]].quantization = p->input_quantization;
         if (!--w->names[inputs[1]].float_readers)
             w->names[inputs[1]].float_readers = -1;
     }
@@ -26670,7 +26800,9 @@ static void dn__copy_model(dn__qdq_writer *w)
     }
 }
 
-/* Writes the QDQ form of a network's ONNX model, whose file is open, with the scales that its parameters have. */
+/* Writes the QDQ form of a network's ONNX model, whose file is open, with the scales that its parameters have. It first
+ * imports the model again, for the ranks of its tensors, and then parses the file anew as it copies it. The parser's
+ * `slots` are its hash table of the tensors' names. */
 static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
 {
     dn__onnx_model model = *(const dn__onnx_model *)net->model->parsed_model.content;
@@ -26685,7 +26817,7 @@ static dn_status dn__write_qdq(dn_net *net, dn__writer *writer, dn_error *error)
     dn__begin_import(&w->shape_import, &b);
     dn__import_at_size(&w->shape_import, b.options->width, b.options->height);
     model.node_count = 0; /* the parser counts them again */
-    model.stored_values = 0;
+    model.initializer_elements = 0;
     w->parser.model = &model;
     w->parser.error = error;
     w->parser.status = b.status;
@@ -26786,7 +26918,7 @@ DARKNET_API dn_status dn_net_output(dn_net *net, int output, int item, dn_array 
             "dn_net_output needs a network, one of its outputs, an item of its batch and room for the array");
     const dn__port *port = &net->graph.output_ports[output];
     dn_array result = port->array;
-    DN__TRY(dn__complete_run(net, item + 1, error));
+    DN__TRY(dn__ensure_full_run(net, item + 1, error));
 #ifndef DARKNET_NO_ONNX
     if (!net->graph.outputs[port->layer]) /* its shape depends on the data, so the host computes it after the run */
         DN__TRY(dn__run_deferred_nodes(net, output, item, &result, error));
@@ -26842,7 +26974,7 @@ typedef struct dn__calibration {
     dn__quantizable **candidate_of_op; /* each op, or NULL */
     int count;
     int images_seen; /* by the histograms; -1 once they are complete */
-    dn__trial_image *trials;
+    dn__trial_image *trial_images;
     int trial_image_count;
 } dn__calibration;
 
@@ -26850,7 +26982,7 @@ typedef struct dn__calibration {
 
 /* Adds a tensor to a histogram, whose bins are the top bits of a float. Of a large tensor it takes evenly spaced
  * pixels, and `start_offset` shifts the first of those. */
-static void dn__sample_tensor(double *histogram, const dn__tensor *t, int start_offset)
+static void dn__add_to_histogram(double *histogram, const dn__tensor *t, int start_offset)
 {
     const int spacing = dn__size(t) / DN__SAMPLED_VALUES | 1, lanes = 1 << t->block_shift;
     for (int c = 0; c < t->c; c += lanes)
@@ -26964,7 +27096,7 @@ static void dn__before_op(void *context, int op)
     const dn__calibration *c = (const dn__calibration *)context;
     const dn__quantizable *candidate = op < c->net->plan.op_count ? c->candidate_of_op[op] : NULL;
     if (candidate && c->images_seen >= 0)
-        dn__sample_tensor(candidate->histogram, &c->net->plan.ops[op].src[0], c->images_seen);
+        dn__add_to_histogram(candidate->histogram, &c->net->plan.ops[op].src[0], c->images_seen);
     else if (candidate && candidate->is_rounded)
         dn__round_tensor(&c->net->plan.ops[op].src[0], candidate->input_quantization);
 }
@@ -27008,7 +27140,8 @@ static dn_detection dn__evaluate_probe(const dn_net *net, dn_detection probe)
     return probe;
 }
 
-/* Runs an image. Given a `trial`, it records there the best detections before NMS, or the best classes. */
+/* Runs a calibration image. Given a `trial`, it records there the probes: the best detections before NMS, or the best
+ * classes, each as a detection of the whole image. */
 static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_image *trial, dn_error *error)
 {
     const dn_box whole = {.5f, .5f, 1, 1};
@@ -27025,7 +27158,8 @@ static dn_status dn__run_sample(dn_net *net, const dn_image *image, dn__trial_im
                 ? dn_detect(net, image, &options, &found, error)
                 : dn_classify(net, image, NULL, classes, found.count, error));
     for (int i = 0; trial && i < found.count; i++) {
-        const dn_detection best = {whole, /* score */ 0, net->info.heads ? 0 : classes[i].class_id, 0, 0, 0};
+        const int class_id = net->info.heads ? 0 : classes[i].class_id;
+        const dn_detection best = {whole, /* score */ 0, class_id, /* box_id */ 0, /* objectness */ 0, /* angle */ 0};
         trial->probes[trial->count++] = dn__evaluate_probe(net, net->info.heads ? found.items[i] : best);
     }
     return DN_OK;
@@ -27039,7 +27173,7 @@ static dn_status dn__squared_deviation(const dn__calibration *c, dn_net *net, in
                                        dn_error *error)
 {
     double errors = 0, scores = DBL_MIN;
-    for (const dn__trial_image *trial = c->trials; trial < c->trials + images; trial++) {
+    for (const dn__trial_image *trial = c->trial_images; trial < c->trial_images + images; trial++) {
         DN__TRY(dn__run_sample(net, &trial->image, NULL, error));
         for (const dn_detection *wanted = trial->probes; wanted < trial->probes + trial->count; wanted++) {
             const dn_detection got = dn__evaluate_probe(net, *wanted);
@@ -27103,7 +27237,7 @@ static dn_status dn__observe_images(dn__calibration *c, const char *const *paths
 {
     const int spacing = dn__ceil_div(count, DN__TRIAL_IMAGES);
     for (c->images_seen = 0; c->images_seen < count; c->images_seen++) {
-        dn__trial_image *trial = c->images_seen % spacing ? NULL : &c->trials[c->trial_image_count++];
+        dn__trial_image *trial = c->images_seen % spacing ? NULL : &c->trial_images[c->trial_image_count++];
         dn_image temporary, *image = trial ? &trial->image : &temporary;
         DN__TRY(dn_image_load_as(image, paths[c->images_seen], &c->net->info.image, error));
         dn_status status = dn__run_sample(c->net, image, trial, error);
@@ -27171,7 +27305,7 @@ static dn_status dn__list_candidates(dn__calibration *c, dn_error *error)
         dn__quantizable *candidate = c->candidate_of_op[i] = &c->candidates[c->count++];
         const dn__value group = dn__group_of(&graph, node->src[0]);
         candidate->op = i;
-        candidate->group = graph.values[group].group_is_mixed ? DN__NO_VALUE : group;
+        candidate->group = graph.values[group].group_needs_floats ? DN__NO_VALUE : group;
         candidate->cost = (double)dn__fan_in(op) * op->dst.c *
                           (2. * op->dst.h * op->dst.w / fmax(net->info.flops, 1) + 1 / (double)net->info.parameters);
         if ((candidate->histogram = DN__NEW(&net->arena, double, DN__BINS)) == NULL)
@@ -27194,8 +27328,8 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     c->buffer = DN__NEW(&net->arena, float, dn__filter_buffer_floats(&net->graph));
     c->candidates = DN__NEW(&net->arena, dn__quantizable, net->plan.op_count);
     c->candidate_of_op = DN__NEW(&net->arena, dn__quantizable *, net->plan.op_count);
-    c->trials = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
-    if (!c->buffer || !c->candidates || !c->candidate_of_op || !c->trials)
+    c->trial_images = DN__NEW(&net->arena, dn__trial_image, DN__TRIAL_IMAGES);
+    if (!c->buffer || !c->candidates || !c->candidate_of_op || !c->trial_images)
         return dn__out_of_memory(error, dn__filter_buffer_floats(&net->graph) * sizeof(float));
     return dn__list_candidates(c, error);
 }
@@ -27219,13 +27353,14 @@ static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn
     memcpy(header.magic, DN__QUANTIZED_MAGIC, sizeof header.magic);
     dn__write(writer, &header, sizeof header);
     for (const dn__parameter *p = parameters; p < parameters + all.count; p++) {
-        const dn__quantized_entry entry = {p->rows_in_file, p->row_length, p->input.scale, p->input.zero_point};
+        const dn__quantized_entry entry = {p->rows_in_file, p->row_length, p->input_quantization.scale,
+                                           p->input_quantization.zero_point};
         dn__write(writer, &entry, sizeof entry);
     }
     for (int i = 0; i < all.count && !status; i++)
         for (size_t row = 0; row < (size_t)parameters[i].rows_in_file; row++) {
             const float *values = all.items[i].values + row * parameters[i].row_length;
-            if (parameters[i].input.type == DN__I8) {
+            if (parameters[i].input_quantization.type == DN__I8) {
                 const float scale = dn__write_int8_filter(writer, values, parameters[i].row_length);
                 dn__write(writer, &scale, sizeof scale);
             } else {
@@ -27252,7 +27387,7 @@ static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *
         report->sensitive += candidate && !candidate->is_rounded;
         if (!candidate || !candidate->is_rounded)
             continue;
-        c->net->graph.parameters[c->net->graph.nodes[i].weights].input = candidate->input_quantization;
+        c->net->graph.parameters[c->net->graph.nodes[i].weights].input_quantization = candidate->input_quantization;
         report->quantized++;
         report->quantized_share += (double)dn__fan_in(op) * dn__size(&op->dst);
         report->clipped += candidate->clipped_share * dn__size(&op->src[0]);
@@ -27351,7 +27486,7 @@ DARKNET_API dn_status dn_quantize(const char *path, const char *cfg, const char 
         status = dn__save_quantized(&c, path, cfg, report, error);
     }
     for (int i = 0; i < c.trial_image_count; i++)
-        dn_image_free(&c.trials[i].image);
+        dn_image_free(&c.trial_images[i].image);
     dn_net_free(c.net);
     dn_net_free(net);
     return dn__files_close(&files, status);
@@ -27393,12 +27528,12 @@ typedef struct dn__placement {
 typedef struct dn__augmentation {
     dn__placement placements[DN__MAX_SOURCE_IMAGES];
     int placement_count;
-    int label_count;           /* of the augmented image */
-    int blur;                  /* the side of a Gaussian kernel, or 0 */
-    int blurs_background_only; /* the labels' boxes stay sharp */
-    float noise;               /* the standard deviation of Gaussian noise, or 0 */
-    uint64_t seed;             /* for the noise, dropout and random crops */
-    unsigned char *rgb_copy;   /* where the rendered image is also stored, as packed RGB, for a teacher; or NULL */
+    int label_count;                /* of the augmented image */
+    int blur;                       /* the side of a Gaussian kernel, or 0 */
+    int blurs_background_only;      /* the labels' boxes stay sharp */
+    float noise;                    /* the standard deviation of Gaussian noise, or 0 */
+    uint64_t seed;                  /* for the noise, dropout and random crops */
+    unsigned char *rgb_for_teacher; /* where the rendered image is also stored, as packed RGB, for a teacher; or NULL */
 } dn__augmentation;
 
 /* What an update does with the weights' moving average: nothing, set it to the weights, update it, or update it and
@@ -27802,9 +27937,9 @@ DN__MATH float dn__normalize_channels_backward_at(const dn__op *op, int n, int c
     return value > 0 ? (dn__get(&op->src[0], n, c, pixel) - weighted / sum) / sum : 0;
 }
 
-/* dn__op_at for a plan that trains. It covers the ops that need no sum over the batch: not the batch norms, DN__OP_LOSS
- * or DN__OP_CONV_WEIGHT_GRADIENT. A backward op adds src[1], the delta that its operand already has from
- * other readers. */
+/* One output value of an op in training, if it needs no sum over the batch: so not of the batch norms, DN__OP_LOSS
+ * or DN__OP_CONV_WEIGHT_GRADIENT. A backward op adds src[1], the delta that its operand already has from other readers.
+ * _FIRST and _SECOND give the deltas of a sum's terms, and a multiplication's op that of its broadcast factor. */
 DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
     int pixel = y * op->dst.w + x;
@@ -27825,7 +27960,7 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
         break;
     case DN__OP_ADD_BACKWARD_FIRST:
     case DN__OP_ADD_BACKWARD_SECOND: value = dn__add_backward_at(op, n, c, y, x); break;
-    case DN__OP_MULTIPLY_BACKWARD_GATE: value = dn__multiplier_backward_at(op, n, c, pixel); break;
+    case DN__OP_MULTIPLY_BACKWARD_BROADCAST: value = dn__multiplier_backward_at(op, n, c, pixel); break;
     case DN__OP_POOL_BACKWARD: value = dn__pool_backward_at(op, n, c, y, x); break;
     case DN__OP_COPY_BACKWARD: value = dn__copy_backward_at(op, n, c, pixel); break;
     case DN__OP_NORMALIZE_CHANNELS_BACKWARD: value = dn__normalize_channels_backward_at(op, n, c, pixel); break;
@@ -27929,8 +28064,8 @@ DN__MATH float dn__add_noise(const dn__augmentation *augmentation, int index, fl
 DN__MATH void dn__copy_for_teacher(const dn__tensor *input, const dn__augmentation *augmentation, int n, int pixel)
 {
     const float *planes = (const float *)input->data + n * input->image_stride;
-    for (int c = 0; c < 3 && augmentation->rgb_copy; c++)
-        augmentation->rgb_copy[3 * (size_t)pixel + c] =
+    for (int c = 0; c < 3 && augmentation->rgb_for_teacher; c++)
+        augmentation->rgb_for_teacher[3 * (size_t)pixel + c] =
             (unsigned char)(255 * dn__saturate(planes[c % input->c * input->block_stride + pixel]) + .5f);
 }
 
@@ -28185,7 +28320,8 @@ DN__MATH void dn__box_errors(const dn__anchor_loss *p, dn_box label, float error
     }
 }
 
-/* Whether a label's centre, or the corner that the head predicts, lies in the box's cell. */
+/* Whether a label's centre, or the corner that the head predicts, lies in the cell of the predicted box `p`.
+ * `centre_offset` goes from that point to the centre, in box sizes: it is 0, or 0.5 or -0.5 for a corner. */
 DN__MATH int dn__in_cell(const dn__anchor_loss *p, dn_box label)
 {
     const dn__tensor *in = &p->op->src[0];
@@ -28437,7 +28573,8 @@ DN__MATH void dn__region_loss(dn__anchor_loss *p, const dn_label *labels, int co
 
 /* -- detection -- */
 
-/* Label assignment of YOLOv1: the box of this cell that overlaps a label most, or if none does, the nearest to it. */
+/* Label assignment of YOLOv1: the box of this cell that overlaps a label most, or if none does, the nearest to it.
+ * `p` is a copy of the loss's state for one predicted box, into which each of the cell's boxes is decoded in turn. */
 DN__MATH int dn__yolov1_best_box(dn__anchor_loss p, const dn__tensor *input, dn_box label)
 {
     float best_fit = -FLT_MAX;
@@ -28739,12 +28876,12 @@ DN__MATH void dn__elementwise_loss_at(const dn__op *op, const dn__train_state *t
  * src[1]. Uses: Training definitions, Boxes. */
 
 /* One image's floats in a stage's result. */
-DN__MATH float *dn__stage_floats(const dn__tensor *t, int n) { return (float *)t->data + n * t->image_stride; }
+DN__MATH float *dn__stage_result(const dn__tensor *t, int n) { return (float *)t->data + n * t->image_stride; }
 
 /* The DN__TOP_CELLS candidates of one label. */
 DN__MATH dn__candidate *dn__candidates_of(const dn__tensor *t, int n, int label)
 {
-    return (dn__candidate *)(void *)dn__stage_floats(t, n) + (size_t)label * DN__TOP_CELLS;
+    return (dn__candidate *)(void *)dn__stage_result(t, n) + (size_t)label * DN__TOP_CELLS;
 }
 
 /* The labels of one image. */
@@ -28820,16 +28957,16 @@ DN__MATH dn_box dn__box_around(dn_box cell, const dn__distances *d)
 DN__MATH void dn__decode_cell(const dn__op *op, int n, int cell)
 {
     const dn__distances d = dn__predicted_distances(op, n, cell);
-    ((dn_box *)(void *)dn__stage_floats(&op->dst, n))[cell] = dn__box_around(dn__cell_as_box(op, cell), &d);
+    ((dn_box *)(void *)dn__stage_result(&op->dst, n))[cell] = dn__box_around(dn__cell_as_box(op, cell), &d);
 }
 
 /* Inserts a cell into `best`, a label's top cells by falling alignment, if its own is high enough. The alignment is
  * sqrt(class score) * IoU^6, and src[1] holds the cells' predicted boxes. */
 DN__MATH void dn__insert_top_cell(const dn__op *op, int n, const dn_label *label, int cell, dn__candidate *best)
 {
-    const float iou = dn__iou(((const dn_box *)(void *)dn__stage_floats(&op->src[1], n))[cell], label->box);
+    const float iou = dn__iou(((const dn_box *)(void *)dn__stage_result(&op->src[1], n))[cell], label->box);
     const int channel = 4 * op->loss.head.anchor_free.bins + label->class_id;
-    dn__candidate offered = {(float)cell, iou * iou * iou * iou * iou * iou, iou};
+    dn__candidate offered = {(float)cell, /* alignment */ iou * iou * iou * iou * iou * iou, iou};
     int place = DN__TOP_CELLS - 1;
     if (offered.alignment > best[place].alignment) /* the score is at most 1, so it is read only if it can matter */
         offered.alignment *= sqrtf(dn__logistic(dn__get(&op->src[0], n, channel, cell)));
@@ -28869,7 +29006,8 @@ DN__MATH void dn__rank_cells(const dn__op *op, const dn__image_labels *labels, i
 }
 
 /* Finds a cell among a label's candidates in src[1], or gives NULL. `cell` is its index, which candidates hold as a
- * float. `where` is the cell's box, by which labels that it does not touch are ruled out without a search. */
+ * float. `where` is the cell's box, by which labels that it does not touch are ruled out without a search. A label's
+ * candidate area is its box, enlarged to at least one cell of the first level. */
 DN__MATH const dn__candidate *dn__find_candidate(const dn__op *op, const dn__image_labels *labels, int n, int label,
                                                  float cell, dn_box where)
 {
@@ -28914,7 +29052,7 @@ DN__MATH void dn__sum_targets(const dn__op *op, const dn__image_labels *labels, 
     float sum = 0;
     for (int i = 0; i < labels->count * DN__TOP_CELLS; i++)
         sum += dn__candidates_of(&op->src[1], n, 0)[i].alignment;
-    *dn__stage_floats(&op->dst, n) = sum;
+    *dn__stage_result(&op->dst, n) = sum;
 }
 
 /* -- The targets of a cell -- */
@@ -28944,7 +29082,8 @@ DN__MATH float *dn__target_score(dn__cell_targets *targets, int class_id)
 
 /* Distillation, from any kind of detector: a cell near the centre of one of the teacher's detections learns the class
  * target teacher_share * score * IoU^2, where the IoU is between that detection and the cell's predicted box. A cell
- * without a label also learns the box of the detection for which that is highest. */
+ * without a label also learns the box of the detection for which that is highest. The cell must lie in the detection's
+ * candidate area, which is its box, enlarged to at least one cell of the first level. */
 DN__MATH void dn__add_teachers_targets(const dn__op *op, const dn__train_state *train, int n, int cell,
                                        dn__cell_targets *targets)
 {
@@ -29077,7 +29216,7 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
     const int first_class = 4 * op->loss.head.anchor_free.bins;
     float total = 0, loss = 0;
     for (int m = 0; m < train->micro_batch_size; m++)
-        total += *dn__stage_floats(&op->src[2], m);
+        total += *dn__stage_result(&op->src[2], m);
     const float scale = (float)train->micro_batch_size / dn__maxf(total, 1);
     if (targets.box_weight > 0)
         dn__cell_box_loss(op, config, n, cell, &targets, scale * targets.box_weight, stats);
@@ -29253,7 +29392,8 @@ static float *dn__vector_at(const dn__tensor *t, int n, int block, int pixel)
  * batch as one image with a row of pixels, and a fully connected layer becomes one GEMM. */
 static int dn__has_batch_as_row(const dn__tensor *t) { return t->block_shift && t->h * t->w == 1; }
 
-/* Whether an op treats every pixel alike, and by itself. */
+/* Whether an op treats every pixel alike, and by itself. A blockwise op, such as an add, computes each block of its
+ * output lane by lane from one block of each operand. */
 static int dn__is_per_pixel(const dn__op *op)
 {
     switch (op->kind) {
@@ -29305,13 +29445,14 @@ static void dn__run_op_tasks(const dn__plan *plan, const dn__op *op, int tasks, 
 
 /* The cost and workspace of an algorithm that can be split into tasks only by channels, at about `cycles` for each
  * vector of its input. */
-static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple, size_t scratch)
+static dn__work_estimate dn__estimate_by_channels(const dn__op *op, double cycles, int block_multiple,
+                                                  size_t scratch_floats)
 {
     dn__work_estimate estimate;
     memset(&estimate, 0, sizeof estimate);
-    estimate.spatial_units = estimate.min_parts = 1;
+    estimate.spatial_units = estimate.min_spatial_parts = 1;
     estimate.block_multiple = block_multiple;
-    estimate.scratch = scratch;
+    estimate.scratch_floats = scratch_floats;
     estimate.cycles = cycles * op->src[0].h * op->src[0].w * dn__blocks(&op->dst);
     return estimate;
 }
@@ -29443,7 +29584,8 @@ static const dn__algorithm dn__pool_backward_algorithm = {"pool backward",
 
 /* -- Elementwise backward ops -- */
 
-/* Whether an op of the backward pass maps whole channel blocks of tensors that have one layout. */
+/* Whether an op of the backward pass maps whole channel blocks of tensors that have one layout. The second factor of a
+ * multiplication must not have been broadcast over the channels. */
 static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__copy_params *copy = &op->copy;
@@ -29452,7 +29594,7 @@ static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *o
         return op->src[0].h == op->dst.h && op->src[0].w == op->dst.w &&
                copy->src_channel + copy->channels <= op->dst.c &&
                (copy->src_channel | copy->dst_channel | copy->channels) % cpu->lanes == 0;
-    case DN__OP_MULTIPLY_BACKWARD_GATE: return op->dst.c == op->src[0].c;
+    case DN__OP_MULTIPLY_BACKWARD_BROADCAST: return op->dst.c == op->src[0].c;
     case DN__OP_ACTIVATE_BACKWARD:
     case DN__OP_DROPOUT: return 1;
     default: return 0;
@@ -29500,7 +29642,7 @@ static void dn__elementwise_backward_run(const dn__cpu *cpu, const dn__op *op, c
                                            op->dropout.probability);
         } else if (op->kind == DN__OP_ACTIVATE_BACKWARD) {
             cpu->training_kernels->activate_backward(out, in, saved, vectors, op->activation);
-        } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_GATE) {
+        } else if (op->kind == DN__OP_MULTIPLY_BACKWARD_BROADCAST) {
             dn__gate_gradient(cpu, out, in, saved, op->src[0].h * op->src[0].w);
         } else if (!in && !delta_so_far) {
             memset(out, 0, (size_t)vectors * lanes * sizeof(float));
@@ -29568,7 +29710,7 @@ static int dn__weight_gradient_supports(const dn__cpu *cpu, const dn__op *op)
  * next. */
 static size_t dn__im2col_stride(const dn__op *op)
 {
-    return dn__pad_to_odd_lines((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
+    return dn__pad_to_odd_cache_lines((size_t)DN__STRIP_PIXELS + op->dst.w + DN__MAX_LANES);
 }
 
 /* Only sizes each thread's workspace, which holds the im2col of a planar (NCHW) input, and 8 spare rows that the kernel
@@ -29643,7 +29785,8 @@ static void dn__im2col_strip(const dn__cpu *cpu, const dn__op *op, const dn__tas
     }
 }
 
-/* Adds the weight gradients of a strip that has been through dn__im2col_strip to a panel's sums. */
+/* For a convolution of a planar (NCHW) input: adds the weight gradients of a strip, which is a few rows of the output,
+ * to the sums in panel->weights. r->scratch holds the strip's im2col matrix, and r->out the output's delta. */
 static void dn__weight_gradient_planar(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r,
                                        const dn__panel *panel, int out_block)
 {
@@ -29748,8 +29891,8 @@ static void dn__reduce_gradient_task(void *context, int task, int thread)
                               /* alpha */ 1, /* beta */ 1);
             cpu->kernels->add(panel.biases, panel.biases, panel.biases + offset, vectors, /* alpha */ 1, /* beta */ 1);
         }
-        dn__transfer_panel(cpu, &op, block * lanes, NULL,
-                           cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
+        dn__pack_or_unpack_panel(cpu, &op, block * lanes, NULL,
+                                 cpu->train->deltas + dn__weight_index(&op, block * lanes, 0, 0));
         if (op.conv.biases_offset >= 0)
             for (int f = 0; f < dn__min(vectors * lanes, op.dst.c - block * lanes); f++)
                 cpu->train->deltas[op.conv.biases_offset + (int64_t)block * lanes + f] += panel.biases[f];
@@ -29846,7 +29989,8 @@ static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *o
 /* Batch norm in plain C, for some pixels of one channel and any activation. With z = factor * (x - mean) + bias:
  *   forward:  g = x - mean;               out = activation(z)
  *   backward: g = delta * activation'(z); out = factor * g + variance_term * (x - mean) + mean_term
- * Given `sums`, it adds g and g * (x - mean) to those. Otherwise it writes out, plus any addend. */
+ * Given `sums`, it adds g and g * (x - mean) to those. Otherwise it writes out, plus any addend. Without SIMD a vector
+ * has one lane, so args->vectors counts the pixels, and only lane [0] of the coefficients and the sums is used. */
 static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__batch_norm_sum_pair *sums)
 {
     const dn__batch_norm_block *coefficients = args->coefficients;
@@ -29918,7 +30062,7 @@ static void dn__batch_norm_segment(const dn__op_context *context, int block, int
         args.addend = dn__vector_at(&op->src[1], n, block, first);
         args.out = dn__vector_at(&op->dst, n, block, first);
         args.vectors = dn__min(DN__BATCH_NORM_VECTORS, end - first);
-        args.negative_slope = dn__fused_slope(op);
+        args.negative_slope = dn__fused_relu_slope(op);
         if (context->cpu->kernels)
             dn__batch_norm_vectors(context->cpu, op, args, sums, dn__scratch_of(context->plan, thread));
         else
@@ -29927,12 +30071,12 @@ static void dn__batch_norm_segment(const dn__op_context *context, int block, int
 }
 
 /* Fills a block's coefficients from the training state, with zeros in the lanes past the last channel. */
-static void dn__load_batch_norm_block(const dn__op_context *e, int block)
+static void dn__load_batch_norm_block(const dn__op_context *context, int block)
 {
-    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(e, block);
+    dn__batch_norm_block *coefficients = dn__batch_norm_block_of(context, block);
     memset(coefficients, 0, sizeof *coefficients);
-    for (int i = 0, c = block * e->cpu->lanes; i < e->cpu->lanes && c < e->op->dst.c; i++, c++) {
-        dn__batch_norm_channel norm = dn__batch_norm_channel_of(e->op, e->cpu->train, c);
+    for (int i = 0, c = block * context->cpu->lanes; i < context->cpu->lanes && c < context->op->dst.c; i++, c++) {
+        dn__batch_norm_channel norm = dn__batch_norm_channel_of(context->op, context->cpu->train, c);
         coefficients->mean[i] = norm.mean;
         coefficients->scale_over_std[i] = norm.scale_over_std;
         coefficients->bias[i] = norm.bias;
@@ -30140,7 +30284,8 @@ static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const d
             memcpy(to, from, count * sizeof(float));
         }
     }
-    if (input->c == 3 && augmentation->noise <= 0 && !augmentation->rgb_copy) /* the canvas is the finished row */
+    if (input->c == 3 && augmentation->noise <= 0 &&
+        !augmentation->rgb_for_teacher) /* the canvas is the finished row */
         for (int c = 0; c < 3; c++)
             memcpy((float *)input->data + dn__offset(input, n, c, y * input->w), canvas + c * stride,
                    input->w * sizeof(float));
@@ -30160,8 +30305,8 @@ typedef struct dn__augment_job {
     dn__augment_stage stage;
 } dn__augment_job;
 
-/* Renders one row of one training image, or runs one pass of the blur over it. The vector code has only three channels,
- * so an input with four is rendered pixel by pixel. */
+/* Renders one row of one training image from its placements, which are its source images with their transforms, or runs
+ * one pass of the blur over it. The vector code has only three channels, so four are rendered pixel by pixel. */
 static void dn__augment_task(void *context, int task, int thread)
 {
     const dn__augment_job *job = (const dn__augment_job *)context;
@@ -30343,7 +30488,7 @@ static int dn__can_accumulate(dn__op_kind kind)
     case DN__OP_ACTIVATE_BACKWARD:
     case DN__OP_ADD_BACKWARD_FIRST:
     case DN__OP_ADD_BACKWARD_SECOND:
-    case DN__OP_MULTIPLY_BACKWARD_GATE:
+    case DN__OP_MULTIPLY_BACKWARD_BROADCAST:
     case DN__OP_POOL_BACKWARD:
     case DN__OP_CHANNEL_MAX_BACKWARD:
     case DN__OP_COPY_BACKWARD:
@@ -30383,7 +30528,7 @@ static int64_t dn__parameter_offset(const dn__graph *graph, int index)
 }
 
 /* Whether a window has "same" padding and a stride of 1. */
-static int dn__keeps_size(const dn__window *window)
+static int dn__is_same_padded(const dn__window *window)
 {
     return window->stride == 1 && 2 * window->pad == (window->size - 1) * window->dilation;
 }
@@ -30397,7 +30542,7 @@ static void dn__conv_backward(dn__backward *back, const dn__node *node, dn__valu
     weight_gradient.op.conv.weights_offset = dn__parameter_offset(back->b->graph, node->weights);
     if (node->op.layer > back->last_frozen)
         dn__emit(back->b, weight_gradient, DN__NO_VALUE);
-    input_gradient.op.conv.mode = dn__keeps_size(&node->op.x) && dn__keeps_size(&node->op.y)
+    input_gradient.op.conv.mode = dn__is_same_padded(&node->op.x) && dn__is_same_padded(&node->op.y)
                                       ? DN__CONV_BACKWARD_FLIPPED
                                       : DN__CONV_BACKWARD_TRANSPOSED;
     input_gradient.op.conv.biases_offset = -1;
@@ -30430,7 +30575,7 @@ static void dn__multiply_backward(dn__backward *back, const dn__node *node, dn__
     dn__emit_backward(back,
                       dn__same_shape(&in, &other)
                           ? product
-                          : dn__backward_node(node, DN__OP_MULTIPLY_BACKWARD_GATE, delta, node->src[0]),
+                          : dn__backward_node(node, DN__OP_MULTIPLY_BACKWARD_BROADCAST, delta, node->src[0]),
                       node->src[1]);
 }
 
@@ -30476,7 +30621,8 @@ static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__va
 }
 
 /* For y = softmax(x) over the rows of a flat array, and d the output's delta: delta of x = y (d - the sum of y d). The
- * op's scale must be 1, as it is in a cfg's attention. */
+ * op's scale must be 1, as it is in a cfg's attention. A dn__view is {first channel, first pixel, a step for each axis,
+ * a bit for each axis that steps through channels}, and a flat array's elements are all pixels. */
 static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__view by_row = {0, 0, /* steps */ {1, 0}, 0}; /* one value for each row, broadcast along it */
@@ -30615,7 +30761,7 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
         }
     }
     if (!batch_norm_only)
-        dn__cascade_pools(graph);
+        dn__spp_to_sppf(graph);
 }
 
 /* Adds the backward pass to a graph with losses. Its parameters' offsets must leave room for every filter, even those
@@ -30892,7 +31038,7 @@ static void dn__note_warning(dn__list_loader *loader, const char *subject, const
 }
 
 /* Appends a sample, whose path and arrays must already lie in the dataset's arena. */
-static dn_status dn__add_item(dn_dataset *dataset, const dn_sample *sample, dn_error *error)
+static dn_status dn__append_sample(dn_dataset *dataset, const dn_sample *sample, dn_error *error)
 {
     const size_t words = sizeof(dn_label) / sizeof(uint32_t);
     if (sample->count > INT_MAX - dataset->label_count)
@@ -30937,7 +31083,7 @@ static dn_status dn__add_loaded_sample(const dn__list_loader *loader, const char
             areas[next[DN__ORDINARY_LABEL]] = pending->area;
         labels[next[pending->kind]++] = pending->label;
     }
-    return dn__add_item(loader->dataset, &sample, error);
+    return dn__append_sample(loader->dataset, &sample, error);
 }
 
 /* -- Labels -- */
@@ -31064,7 +31210,7 @@ static dn_status dn__check_labels(dn__list_loader *loader, dn_error *error)
 static char *dn__tidy_label_line(char *line)
 {
     for (char *c = line; *c && *c != '#'; c++)
-        if (*c == ';' && c > line && dn__is_digit(c[-1]) && dn__is_digit(c[1 + dn__blanks(c + 1)]))
+        if (*c == ';' && c > line && dn__is_digit(c[-1]) && dn__is_digit(c[1 + dn__leading_blank_bytes(c + 1)]))
             *c = ' ';
     line = dn__cut_comment(line, /* has_paths */ 0);
     int decimal_commas = !strchr(line, '.') && strpbrk(line, " \t");
@@ -31128,9 +31274,9 @@ static void dn__warn_taken_as_box(dn__list_loader *loader, int line, const char 
  * several labels. */
 static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *text, const char *line, dn_error *error)
 {
-    double one[6];
-    int count = dn__parse_list(line, one, 6), labels = 1;
-    double *numbers = count > 6 ? DN__NEW(&loader->scratch_arena, double, count) : one;
+    double first_six[6];
+    int count = dn__parse_list(line, first_six, 6), labels = 1;
+    double *numbers = count > 6 ? DN__NEW(&loader->scratch_arena, double, count) : first_six;
     if (!numbers)
         return dn__out_of_memory(error, count * sizeof *numbers);
     dn_error mistake;
@@ -31159,7 +31305,7 @@ static dn_status dn__read_label_line(dn__list_loader *loader, const dn__text *te
                  count < 0   ? "is not all numbers"
                  : count < 5 ? "is too short"
                              : "is neither a box nor a polygon",
-                 dn__dash_advice(line));
+                 dn__minus_sign_advice(line));
         return dn__note_mistake(loader, &mistake, error);
     }
     for (int i = 0; i < labels && loader->label_count <= DN__MAX_LABELS; i++)
@@ -31202,7 +31348,7 @@ static dn_status dn__read_inline_labels(dn__list_loader *loader, const dn__text 
 }
 
 /* Takes the labels of a sample from memory. */
-static dn_status dn__take_labels(dn__list_loader *loader, const dn_sample *sample, dn_error *error)
+static dn_status dn__copy_sample_labels(dn__list_loader *loader, const dn_sample *sample, dn_error *error)
 {
     const dn_label *const arrays[DN__LABEL_KINDS] = {sample->labels, sample->difficult, sample->crowds};
     const int counts[DN__LABEL_KINDS] = {sample->count, sample->difficult_count, sample->crowd_count};
@@ -31314,7 +31460,7 @@ DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
             exists = dn__label_file_exists(candidate, at);
             int is_first_tree = !exists && !in_tree && dn__in_labels_tree(candidate, at, image);
             if (exists || is_first_tree || !*best)
-                dn__path_with(best, candidate, "");
+                dn__path_with_suffix(best, candidate, "");
             in_tree |= is_first_tree;
         }
     return *best && (size_t)snprintf(path, size, "%s", best) < size ? exists : -1;
@@ -31382,7 +31528,7 @@ static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_e
         dn__fail(&warning, DN_OK,
                  "%s: its name holds several classes' labels, and %.60s is taken; give each class a folder", image,
                  words->items[label.class_id]);
-        dn__note_warning(loader, "several", &warning);
+        dn__note_warning(loader, /* subject, to warn only once */ "several", &warning);
     }
     if (label.class_id < 0 || (loader->options->classes && label.class_id >= loader->options->classes)) {
         dn_error mistake;
@@ -31434,7 +31580,8 @@ static dn_status dn__check_image_file(dn_dataset *dataset, const char *path, int
 
 /* Checks one image of a list, reads its labels, and adds it to the dataset. The check always decodes the first image.
  * An unreadable one is recorded as a mistake and left out, which still returns DN_OK. `inline_labels` is what follows
- * the path on its line, or NULL. For a list in memory, list->line is 0. */
+ * the path on its line, or NULL. For a list in memory, list->line is 0. A thorough load decodes every image, unless
+ * `skim` is set. A classifier's options->words holds the word by which each class is known in the images' paths. */
 static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, const dn_sample *sample,
                                  char *inline_labels, dn_error *error)
 {
@@ -31457,7 +31604,7 @@ static dn_status dn__load_sample(dn__list_loader *loader, const dn__text *list, 
     if (inline_labels)
         DN__TRY(dn__read_inline_labels(loader, list, inline_labels, error));
     else if (sample->labels)
-        DN__TRY(dn__take_labels(loader, sample, error));
+        DN__TRY(dn__copy_sample_labels(loader, sample, error));
     else
         DN__TRY(options->words ? dn__find_class(loader, path, error) : dn__find_labels(loader, path, error));
     return dn__add_loaded_sample(loader, path, error);
@@ -31621,7 +31768,10 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
             return dn__fail(error, DN_ERROR_ARGUMENT, "label %d of image %d: %s", i, dataset->count, problem);
     dn_image copy;
     dn_label *copies = DN__NEW(&dataset->arena, dn_label, count);
-    const dn_sample sample = {NULL, copies, count, NULL, NULL, NULL, 0, 0};
+    dn_sample sample;
+    memset(&sample, 0, sizeof sample);
+    sample.labels = copies;
+    sample.count = count;
     if (!copies)
         return dn__out_of_memory(error, count * sizeof *labels);
     if (count)
@@ -31629,7 +31779,7 @@ DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image,
     DN__TRY(dn__copy_image(&copy, image, dn__max(dn__pixel_bytes(image->format), 3), 0, &dataset->hooks, error));
     uint64_t old_checksum = dataset->checksum;
     dataset->checksum = dn__checksum(old_checksum, copy.pixels, (size_t)copy.stride * copy.height / sizeof(uint32_t));
-    dn_status status = dn__add_item(dataset, &sample, error);
+    dn_status status = dn__append_sample(dataset, &sample, error);
     if (status) {
         dataset->checksum = old_checksum;
         dn_image_free(&copy);
@@ -31807,7 +31957,7 @@ DARKNET_API dn_status dn_dataset_anchors(const dn_dataset *dataset, int count, u
 /* == Tailoring ========================================================================================================
  * Fits a detector's cfg to a dataset. Uses: Cfg editor, Cfg front end, Anchors. */
 
-#define DN__CLASS_INDEX_PER_ANCHOR 10 /* with fewer, the anchors would fit only those labels */
+#define DN__MIN_LABELS_PER_ANCHOR 10 /* with fewer, the anchors would fit only those labels */
 
 static dn_status dn__cfg_set_int(dn_cfg *cfg, int layer, const char *key, long long value, dn_error *error)
 {
@@ -31859,7 +32009,7 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
 {
     char text[2 * DN__MAX_ANCHORS * 16];
     int count = (int)dn_cfg_number(cfg, layer, "num"), length = 0;
-    if (count > DN__MAX_ANCHORS || dataset->label_count < DN__CLASS_INDEX_PER_ANCHOR * count)
+    if (count > DN__MAX_ANCHORS || dataset->label_count < DN__MIN_LABELS_PER_ANCHOR * count)
         return DN_OK;
     if (cache->count != count)
         DN__TRY(dn_dataset_anchors(dataset, count, seed, cache->sizes, NULL, error));
@@ -31938,10 +32088,12 @@ static dn_status dn__dry_build_cfg(dn_net **net, dn_cfg *cfg, dn_error *error)
     return dn__net_build(net, &files, /* trains */ 0, &options, error);
 }
 
+/* Edits a detector's cfg to fit a dataset: its heads' classes and anchors, and given `iterations`, its schedule. A dry
+ * build makes the cfg's graph, but reads no weights. */
 DARKNET_API dn_status dn_cfg_tailor(dn_cfg *cfg, const dn_dataset *dataset, const dn_tailor_options *options,
                                     dn_error *error)
 {
-    static const dn_tailor_options defaults = {0, 0, 0};
+    static const dn_tailor_options defaults = {/* classes */ 0, /* iterations */ 0, /* seed */ 0};
     if (!options)
         options = &defaults;
     if (!cfg || !dataset || options->classes < 0 || options->iterations < 0)
@@ -32093,7 +32245,7 @@ static int dn__refuse_conversion(dn__converter *c)
 
 /* The layer that has these channels and no others: an earlier one, or a new [route]. That lists each run of consecutive
  * channels by its layer, and with `ranges` unless all runs are whole layers. */
-static int dn__layer_with(dn__converter *c, const dn__cfg_channel *channels, int count)
+static int dn__layer_with_channels(dn__converter *c, const dn__cfg_channel *channels, int count)
 {
     int layers[DN__MAX_SOURCES] = {0}, firsts[DN__MAX_SOURCES], lengths[DN__MAX_SOURCES], runs = 0, are_whole = 1;
     for (int i = 0; i < count; lengths[runs - 1]++, i++) {
@@ -32123,7 +32275,7 @@ static int dn__layer_of(dn__converter *c, dn__value value)
     const dn__converted_value *converted = &c->values[value];
     if (c->b.status || !converted->channels || converted->pending_scale != 1)
         return dn__refuse_conversion(c);
-    return dn__bind_to_layer(c, value, dn__layer_with(c, converted->channels, dn__shape(&c->b, value).c));
+    return dn__bind_to_layer(c, value, dn__layer_with_channels(c, converted->channels, dn__shape(&c->b, value).c));
 }
 
 /* Prints the `activation` of a node's layer, and notes that layer as the source of the result. If the node has no
@@ -32141,7 +32293,7 @@ static void dn__end_with_activation(dn__converter *c, const dn__node *node, int 
 /* -- Converting nodes -- */
 
 /* Whether a node's window is square and padded alike on all sides, as a cfg's is. */
-static int dn__has_plain_window(const dn__converter *c, const dn__node *node)
+static int dn__window_fits_cfg(const dn__converter *c, const dn__node *node)
 {
     const dn__window *w = &node->op.x;
     const dn__tensor in = dn__shape(&c->b, node->src[0]), out = dn__shape(&c->b, node->dst);
@@ -32161,7 +32313,7 @@ static int dn__gets_batch_norm(const dn__converter *c, const dn__node *conv)
 static void dn__convert_conv(dn__converter *c, const dn__node *node)
 {
     const dn__window *w = &node->op.x;
-    if (!dn__has_plain_window(c, node) || node->src[1])
+    if (!dn__window_fits_cfg(c, node) || node->src[1])
         dn__refuse_conversion(c);
     dn__route_from(c, dn__layer_of(c, node->src[0]));
     const int layer = dn__start_layer(c, "convolutional", node->op.conv.filters, node);
@@ -32192,7 +32344,12 @@ static void dn__convert_binary(dn__converter *c, const dn__node *node)
     if (is_sum ? is_broadcast || node->op.add.alpha != 1 || node->op.add.beta != 1 : is_broadcast && b.c != a.c)
         dn__refuse_conversion(c);
     dn__route_from(c, first + second - from);
-    const int layer = dn__start_layer(c, is_sum ? "shortcut" : is_broadcast ? "scale_channels" : "sam", a.c, NULL);
+    const int layer = dn__start_layer(c,
+                                      is_sum         ? "shortcut"
+                                      : is_broadcast ? "scale_channels"
+                                                     : "sam",
+                                      a.c,
+                                      /* conv */ NULL);
     dn__print_layer_list(c, "from", &from, 1);
     dn__end_with_activation(c, node, layer);
 }
@@ -32213,7 +32370,7 @@ static void dn__convert_unary(dn__converter *c, const dn__node *node)
     } else if (is_mean && op->x.size == in.w && op->y.size == in.h && !op->x.pad && !op->y.pad) {
         dn__start_layer(c, "avgpool", in.c, NULL);
     } else if (op->kind == DN__OP_POOL && (is_mean || op->pool.mode == DN__POOL_MAX) && op->x.dilation == 1 &&
-               dn__has_plain_window(c, node)) {
+               dn__window_fits_cfg(c, node)) {
         dn__start_layer(c, is_mean ? "local_avgpool" : "maxpool", in.c, NULL);
         dn__print_cfg_text(c, "size=%d\nstride=%d\npadding=%d\n", op->x.size, op->x.stride, 2 * op->x.pad);
     } else {
@@ -32244,7 +32401,7 @@ static void dn__convert_elementwise(dn__converter *c, const dn__node *node)
     const int is_scaled = p->function == DN__FN_MULTIPLY && multiplier->constant && dn__size(&multiplier->tensor) == 1;
     if ((!is_scaled && p->function != DN__FN_IDENTITY) || node->op.activation != DN__LINEAR)
         dn__refuse_conversion(c);
-    for (int i = 0; i < dn__loop_count(p, p->rank) && !c->b.status; i++) {
+    for (int i = 0; i < dn__outer_loop_count(p, p->rank) && !c->b.status; i++) {
         const dn__cursors at = dn__cursors_at(p, p->rank, i);
         if (at.src[0].pixel != at.dst.pixel)
             dn__refuse_conversion(c);
@@ -32272,7 +32429,7 @@ static int dn__attention_operand(dn__converter *c, const dn__node *node, int ope
         return dn__refuse_conversion(c);
     for (int i = 0; i < heads * length; i++)
         channels[i] = all[view->channel + i / length * view->steps[0] + i % length * view->steps[channel_axis]];
-    return dn__layer_with(c, channels, heads * length);
+    return dn__layer_with_channels(c, channels, heads * length);
 }
 
 /* Prints fused attention as [attention], if it has that layer's layout and its scale of 1 / sqrt(key_dim). The op's
@@ -32365,7 +32522,8 @@ static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 
 /* The convolution that writes all of one level's boxes or scores (`field`) and nothing else, if it is 1x1 without
  * groups, as those of [anchor_free] are; or else NULL. The head may read it through a concatenation of the boxes and
- * scores, as in Ultralytics' exports before 8.4. */
+ * scores, as in Ultralytics' exports before 8.4. head_sources[grid] has the tensor from which the level reads each
+ * field, and head_grids[grid] the range of its channels. */
 static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int field)
 {
     const dn__graph *graph = c->graph;
@@ -32385,7 +32543,8 @@ static const dn__node *dn__predictor_of(const dn__converter *c, int grid, int fi
 }
 
 /* Finds the predictors of a head that encodes its boxes as [anchor_free] does, as distances from a cell's centre.
- * Returns the number of its pyramid levels, each of which is one of the graph's grids; or else 0. */
+ * Returns the number of its pyramid levels, each of which is one of the graph's grids; or else 0. Only an anchor-based
+ * head has an `anchor_input`, and `logits` says that the class scores still need their sigmoid. */
 static int dn__find_reusable_predictors(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -32427,7 +32586,8 @@ static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels
 }
 
 /* Finds the predictors of a head whose weights [anchor_free] cannot reuse: of the convolutions that the head needs,
- * those that no other follows. Returns the number of its pyramid levels. */
+ * those that no other follows. A node that is `after_heads` is one that no head needs. Returns the number of the head's
+ * pyramid levels. */
 static int dn__find_last_convolutions(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -32594,7 +32754,7 @@ static int dn__new_pyramid_pooling(dn__converter *c, int from, int width)
 {
     int layers[3] = {dn__new_conv(c, from, /* filters */ 64, /* stride */ 1, "leaky"), 0, 0};
     for (int i = 1; i < DN__COUNT(layers); i++) {
-        layers[i] = dn__start_layer(c, "maxpool", 64, NULL);
+        layers[i] = dn__start_layer(c, "maxpool", /* channels */ 64, /* conv */ NULL);
         dn__print_cfg_text(c, "size=5\n");
     }
     const int joined = dn__start_layer(c, "route", 64 * DN__COUNT(layers), NULL);
@@ -32682,7 +32842,7 @@ static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter
     dn__scale_row(row, (size_t)weights->columns, 1 / length);
     norm[0].values[filter] = length;
     norm[1].values[filter] = 0;
-    norm[2].values[filter] = DN__FOLDED_VARIANCE;
+    norm[2].values[filter] = DN__FOLDED_VARIANCE; /* 1 - epsilon, so that the batch norm divides by 1 */
 }
 
 /* Fills the parameters of one convolution from its node; or for NULL, with the identity. They follow each other from
@@ -32693,7 +32853,7 @@ static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *weight
 {
     const dn_parameter *weights = biases + (biases[1].role == DN_SCALES ? 4 : 1);
     const int channels = dn__shape(&c->b, DN__INPUT).c;
-    dn__filters filters = {0, 0, NULL, NULL};
+    dn__filters filters = {0, 0, NULL, NULL}; /* the few that were read last */
     for (int first = 0; node && first < weights->rows; first += filters.count) {
         DN__TRY(dn__read_filters(weights_file, c->graph, node, first, buffer, &filters, error));
         memcpy(biases->values + first, filters.biases, filters.count * sizeof(float));
@@ -32737,7 +32897,7 @@ static dn_status dn__fill_converted(const dn__converter *c, const dn__weights *f
     return DN_OK;
 }
 
-/* Writes the cfg and the weights to temporary files, and renames them only once both are whole. */
+/* Writes the cfg and the weights to temporary files, called drafts, and renames them only once both are whole. */
 static dn_status dn__save_converted(const dn__converter *c, const dn_weights *weights, const char *cfg_path,
                                     const char *weights_path, dn_error *error)
 {
@@ -32892,7 +33052,7 @@ static dn_status dn__all_reduce(const dn_ranks *ranks, float *values, size_t cou
 
 /* What each rank tells the others before they start, so that all fail or go on together. */
 typedef struct dn__rank_report {
-    dn_error outcome;      /* of its set-up so far */
+    dn_error setup_error;  /* of its set-up so far */
     uint64_t checksums[4]; /* of what must be the same on all ranks */
     int subdivisions;    /* that it needs to fit its memory; dn__agree_across_ranks raises it to the most of any rank */
     uint64_t device_id;  /* of its GPU; 0 for the CPU */
@@ -32915,10 +33075,11 @@ static dn_status dn__agree_across_ranks(const dn_ranks *ranks, dn__rank_report *
             first = report;
         subdivisions = dn__max(subdivisions, report.subdivisions);
         ranks_on_device += from == ranks->rank || (report.device_id && report.device_id == own->device_id);
-        if (report.outcome.status && !failure.status && from)
-            dn__fail(&report.outcome, report.outcome.status, "rank %d: %.1000s", from, report.outcome.message);
+        if (report.setup_error.status && !failure.status && from)
+            dn__fail(&report.setup_error, report.setup_error.status, "rank %d: %.1000s", from,
+                     report.setup_error.message);
         if (!failure.status)
-            failure = report.outcome;
+            failure = report.setup_error;
         const char *subject = subjects;
         for (int i = 0; subject && !difference.status; i++, subject = dn__next_word(subject))
             if (report.checksums[i] != first.checksums[i])
@@ -33007,7 +33168,7 @@ static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int
     DN__TRY(dn__all_reduce(&sync->ranks, &unable_ranks, 1, error));
     if (unable_ranks > 0 || !collective)
         return DN_OK;
-    collective->open(&sync->communicator, &net->plan, &sync->ranks, &report.outcome);
+    collective->open(&sync->communicator, &net->plan, &sync->ranks, &report.setup_error);
     if (!dn__agree_across_ranks(&sync->ranks, &report, NULL, &failure))
         return DN_OK;
     dn__close_communicator(sync, net, /* is_urgent */ 0);
@@ -33139,19 +33300,19 @@ static dn_status dn__run_and_all_reduce(dn__gradient_sync *sync, dn_net *net, dn
 #define DN__COCO_DETECTIONS 100 /* the most of one class in an image */
 
 /* An untrained detector gives a detection for nearly every box and class. To bound the memory, an image's best
- * DN__RANKED detections are ranked, and DN__RANKED_PER_LABEL more for each of its labels. */
-#define DN__RANKED 4096
-#define DN__RANKED_PER_LABEL 64
+ * DN__MAX_RANKED_DETECTIONS detections are ranked, and DN__EXTRA_RANKED_PER_LABEL more for each of its labels. */
+#define DN__MAX_RANKED_DETECTIONS 4096
+#define DN__EXTRA_RANKED_PER_LABEL 64
 
 /* The matches are kept in a list for each rule: COCO's for all objects and for each size, and Darknet's. */
-enum { DN__ALL_SIZES, DN__SMALL, DN__MEDIUM, DN__LARGE, DN__COCO_SIZES, DN__VOC_RULE = DN__COCO_SIZES, DN__RULES };
+enum { DN__ALL_SIZES, DN__SMALL, DN__MEDIUM, DN__LARGE, DN__COCO_SIZES, DN__VOC_RULE = DN__COCO_SIZES, DN__RULE_COUNT };
 
 /* How a detection was matched, as bits. Under COCO's rule, the first two stand for ten bits each, one for each IoU
  * threshold. */
 enum {
     DN__TRUE_POSITIVE = 1,
-    DN__COUNTED = 1 << DN__COCO_THRESHOLDS,            /* it is a true or a false positive, and is not ignored */
-    DN__IN_TOP_1 = DN__COUNTED << DN__COCO_THRESHOLDS, /* of its class in its image */
+    DN__NOT_IGNORED = 1 << DN__COCO_THRESHOLDS,            /* it is a true or a false positive, and is not ignored */
+    DN__IN_TOP_1 = DN__NOT_IGNORED << DN__COCO_THRESHOLDS, /* of its class in its image */
     DN__IN_TOP_10 = DN__IN_TOP_1 << 1
 };
 
@@ -33165,9 +33326,9 @@ typedef struct dn__scored_match {
 
 /* What grows with the images of an evaluation. Each array is a block of its own. */
 typedef struct dn__evaluation_lists {
-    int match_counts[DN__RULES], outcome_count; /* first, as ranks broadcast them */
-    int match_capacities[DN__RULES], outcome_capacity;
-    dn__scored_match *matches[DN__RULES];
+    int match_counts[DN__RULE_COUNT], outcome_count; /* first, as ranks broadcast them */
+    int match_capacities[DN__RULE_COUNT], outcome_capacity;
+    dn__scored_match *matches[DN__RULE_COUNT];
     dn_outcome *outcomes;
 } dn__evaluation_lists;
 
@@ -33179,10 +33340,10 @@ typedef struct dn__class_counts {
 
 /* A label of the image that is being matched. */
 typedef struct dn__label_state {
-    int matched[DN__RULES]; /* under each rule, the DN__TRUE_POSITIVE bits for which a detection has it */
-    int sizes;              /* a bit for each of COCO's sizes that it counts towards */
-    int has_outcome;        /* by a detection that has an outcome */
-    float iou;              /* with the current detection */
+    int matched[DN__RULE_COUNT]; /* under each rule, the DN__TRUE_POSITIVE bits for which a detection has it */
+    int sizes;                   /* a bit for each of COCO's sizes that it counts towards */
+    int has_outcome;             /* by a detection that has an outcome */
+    float iou;                   /* with the current detection */
 } dn__label_state;
 
 /* One call of dn_evaluate. */
@@ -33193,14 +33354,14 @@ typedef struct dn__evaluation {
     dn_detect_options detect;
     dn_ranks ranks;
     dn__arena arena;
-    dn__arena results;        /* becomes the metrics' memory */
+    dn__arena results_arena;  /* becomes the metrics' memory */
     dn_metrics *metrics;      /* until dn__finish_metrics, its means are sums */
     dn__class_counts *counts; /* for each class */
     dn__evaluation_lists lists;
-    int has_ended; /* the `visit` callback has asked to stop */
+    int stop_requested; /* the `visit` callback has asked to stop */
 
     dn__label_state *labels;  /* of the current image */
-    int *candidates;          /* those of them that the current detection may match by COCO's rule */
+    int *candidate_labels;    /* those of them that the current detection may match by COCO's rule */
     int *detections_by_class; /* of the current image so far, for COCO's limits */
     int first;                /* the dataset's index of this rank's first image */
 } dn__evaluation;
@@ -33280,8 +33441,8 @@ static float dn__box_area(dn_box box, const dn_image *image)
     return box.width * (float)image->width * box.height * (float)image->height;
 }
 
-/* Counts an image's labels, and clears their states. If `image` is NULL, a label without an area of its own
- * belongs to none of COCO's size ranges. */
+/* Counts an image's labels, and clears their matching states. A state's `sizes` has a bit for each size range that the
+ * label counts in. If `image` is NULL, a label without an area of its own counts only in DN__ALL_SIZES. */
 static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn_image *image)
 {
     memset(e->labels, 0, sample->count * sizeof *e->labels);
@@ -33299,7 +33460,7 @@ static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn
 
 /* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
  * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
- * is itself of another size. Returns DN__TRUE_POSITIVE and DN__COUNTED (not ignored), as they apply. `candidates`
+ * is itself of another size. Returns DN__TRUE_POSITIVE and DN__NOT_IGNORED (not ignored), as they apply. `candidates`
  * counts the labels in e->candidates, and `own_sizes` has a bit for each size range that the detection is in.
  * `ignored_overlap` is its greatest overlap with a crowd or a difficult object, and `level` numbers the threshold. */
 static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
@@ -33308,17 +33469,17 @@ static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_ov
     const float threshold = (float)(.5 + .05 * level);
     dn__label_state *best[2] = {NULL, NULL}; /* of another size, and of this one */
     for (int i = 0; i < candidates; i++) {
-        dn__label_state *label = &e->labels[e->candidates[i]], **slot = &best[label->sizes >> size & 1];
+        dn__label_state *label = &e->labels[e->candidate_labels[i]], **slot = &best[label->sizes >> size & 1];
         if (!(label->matched[size] >> level & 1) && label->iou >= (*slot ? (*slot)->iou : threshold))
             *slot = label;
     }
     if (best[1]) {
         best[1]->matched[size] |= 1 << level;
-        return DN__TRUE_POSITIVE | DN__COUNTED;
+        return DN__TRUE_POSITIVE | DN__NOT_IGNORED;
     }
     if (best[0] && best[0]->iou >= ignored_overlap)
         best[0]->matched[size] |= 1 << level;
-    return !best[0] && ignored_overlap < threshold && own_sizes >> size & 1 ? DN__COUNTED : 0;
+    return !best[0] && ignored_overlap < threshold && own_sizes >> size & 1 ? DN__NOT_IGNORED : 0;
 }
 
 /* Matches a detection by COCO's rule, at every size and threshold. Its box is clipped, as in a result file. `index` is
@@ -33336,7 +33497,7 @@ static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_ima
     for (int i = 0; i < sample->count; i++) {
         e->labels[i].iou = sample->labels[i].class_id == detection->class_id ? dn__iou(box, sample->labels[i].box) : 0;
         if (e->labels[i].iou >= .5f)
-            e->candidates[candidates++] = i;
+            e->candidate_labels[candidates++] = i;
     }
     float ignored_overlap = dn__ignored_overlap(e, index, box, detection->class_id);
     int own_sizes = dn__coco_sizes(dn__box_area(box, image));
@@ -33427,7 +33588,8 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
     for (int i = 0; i < found->count; i++) {
         const dn_detection upright = dn__axis_aligned(found->items[i], image), *detection = &upright;
-        const int class_id = detection->class_id, is_ranked = i < DN__RANKED + DN__RANKED_PER_LABEL * sample->count;
+        const int class_id = detection->class_id,
+                  is_ranked = i < DN__MAX_RANKED_DETECTIONS + DN__EXTRA_RANKED_PER_LABEL * sample->count;
         float iou;
         if (e->options.coco && is_ranked)
             DN__TRY(dn__add_coco_matches(e, index, image, detection, error));
@@ -33435,7 +33597,7 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
         if (iou <= e->options.iou && dn__ignored_overlap(e, index, detection->box, class_id) > e->options.iou)
             continue;
         int is_true_positive = iou > e->options.iou && !e->labels[label].matched[DN__VOC_RULE];
-        const dn__scored_match match = {detection->score, class_id, /* order */ 0, DN__COUNTED | is_true_positive};
+        const dn__scored_match match = {detection->score, class_id, /* order */ 0, DN__NOT_IGNORED | is_true_positive};
         e->metrics->detections += e->metrics->detections < INT_MAX;
         if (is_ranked)
             DN__TRY(dn__add_match(e, DN__VOC_RULE, match, error));
@@ -33458,7 +33620,8 @@ static dn_status dn__match_detections(dn__evaluation *e, int index, const dn_ima
     return DN_OK;
 }
 
-/* Counts one image towards a classifier's top-1 and top-k accuracy. Its top classes come as detections. */
+/* Counts one image towards a classifier's top-1 and top-k accuracy. Its top classes come as detections. At this stage,
+ * metrics->top_score counts the images that have a right class among them. */
 static dn_status dn__score_classification(dn__evaluation *e, int index, const dn_detections *found, dn_error *error)
 {
     const dn_sample *sample = dn_dataset_sample(e->dataset, index);
@@ -33473,7 +33636,7 @@ static dn_status dn__score_classification(dn__evaluation *e, int index, const dn
             }
     const dn_detection *best = found->items;
     const dn__scored_match match = {best->score, best->class_id, /* order */ 0,
-                                    DN__COUNTED | (rank == 0 ? DN__TRUE_POSITIVE : 0)};
+                                    DN__NOT_IGNORED | (rank == 0 ? DN__TRUE_POSITIVE : 0)};
     dn_outcome outcome = {index, DN_SPURIOUS, best->box, best->score, best->class_id, /* label_class */ -1};
     if (sample->count) {
         outcome.verdict = rank == 0 ? DN_CORRECT : DN_WRONG_CLASS;
@@ -33503,7 +33666,7 @@ typedef struct dn__ranking {
  * 101 for COCO), whose values also go into `envelope`, unless that is NULL. */
 static double dn__average_precision(dn__ranking ranking, int level, int points, float *envelope)
 {
-    const int counted = DN__COUNTED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.label_count;
+    const int counted = DN__NOT_IGNORED << level, true_flag = DN__TRUE_POSITIVE << level, labels = ranking.label_count;
     double sum = 0, precision = 0, step = 1. / dn__max(points - 1, 1);
     int rank = 0, true_positives = 0, point = points - 1;
     for (int i = 0; i < ranking.count; i++) {
@@ -33527,7 +33690,8 @@ static double dn__average_precision(dn__ranking ranking, int level, int points, 
     return sum;
 }
 
-/* The recall of the matches that have the `required` flags, as a mean over COCO's IoU thresholds. */
+/* The recall of one class's matches that have the `required` flags, as a mean over COCO's IoU thresholds. A `ranking`
+ * is those matches and the class's number of labels. The flags have a true-positive bit for each threshold. */
 static double dn__average_recall(dn__ranking ranking, int required)
 {
     double true_positives = 0;
@@ -33649,7 +33813,7 @@ static void dn__compute_threshold_curves(dn_curves *curves, const dn__threshold_
 static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes, dn_error *error)
 {
     dn_metrics *m = e->metrics;
-    dn_curves *curves = DN__NEW(&e->results, dn_curves, m->classes + 1);
+    dn_curves *curves = DN__NEW(&e->results_arena, dn_curves, m->classes + 1);
     if (!curves)
         return dn__out_of_memory(error, m->classes * sizeof *curves);
     dn_curves *of_all = &curves[m->classes];
@@ -33691,8 +33855,8 @@ static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
     int count = e->lists.outcome_count;
-    dn_outcome *outcomes = DN__NEW(&e->results, dn_outcome, count);
-    dn_confusion *cells = DN__NEW(&e->results, dn_confusion, count);
+    dn_outcome *outcomes = DN__NEW(&e->results_arena, dn_outcome, count);
+    dn_confusion *cells = DN__NEW(&e->results_arena, dn_confusion, count);
     if (!outcomes || !cells)
         return dn__out_of_memory(error, count * sizeof *outcomes);
     for (int i = 0; i < count; i++) {
@@ -33718,10 +33882,10 @@ static dn_status dn__compute_confusion(dn__evaluation *e, dn_error *error)
 static dn_status dn__finish_metrics(dn__evaluation *e, dn_error *error)
 {
     dn_metrics *m = e->metrics;
-    dn_class_metrics *classes = DN__NEW(&e->results, dn_class_metrics, m->classes);
+    dn_class_metrics *classes = DN__NEW(&e->results_arena, dn_class_metrics, m->classes);
     if (!classes)
         return dn__out_of_memory(error, m->classes * sizeof *classes);
-    for (int rule = 0; rule < DN__RULES; rule++)
+    for (int rule = 0; rule < DN__RULE_COUNT; rule++)
         dn__sort_matches(e->lists.matches[rule], e->lists.match_counts[rule], /* by_class */ 1);
     for (int c = 0, next = 0; c < m->classes; c++) {
         dn__ranking ranking = dn__next_ranking(e, DN__VOC_RULE, c, &next);
@@ -33766,7 +33930,7 @@ static dn_status dn__evaluate_frame(dn__evaluation *e, const dn_frame *frame, dn
         DN__TRY(dn__score_classification(e, index, &frame->found, error));
     }
     DN__TRY(dn__finish_outcomes(e, index, first_outcome, error));
-    e->has_ended = image && e->options.visit && e->options.visit(e->options.user, index, image, &frame->found);
+    e->stop_requested = image && e->options.visit && e->options.visit(e->options.user, index, image, &frame->found);
     return DN_OK;
 }
 
@@ -33786,7 +33950,7 @@ static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
     memset(&options, 0, sizeof options);
     options.detect = &e->detect;
     options.top = e->options.top;
-    options.sequence = 1;
+    options.sequence = 1; /* a recurrent network keeps its state from one image to the next */
     options.load = dn__load_evaluated_image;
     options.user = e;
     dn_pipeline *pipeline;
@@ -33795,7 +33959,7 @@ static dn_status dn__evaluate_all(dn__evaluation *e, dn_error *error)
     int end = dn__split_point(e->dataset->count, e->ranks.rank + 1, e->ranks.count);
     memset(&request, 0, sizeof request);
     dn_status status = dn_pipeline_new(&pipeline, e->net, &options, error);
-    for (int scored = e->first; !status && !e->has_ended && scored < end; scored++) {
+    for (int scored = e->first; !status && !e->stop_requested && scored < end; scored++) {
         status = dn__poll_stop(&e->net->model->hooks, error);
         for (; !status && next < end && dn_pipeline_room(pipeline); next++)
             status = dn_pipeline_put(pipeline, &request, error);
@@ -33815,15 +33979,15 @@ typedef struct dn__rank_results {
 
 static void dn__free_lists(dn__evaluation_lists *lists)
 {
-    for (int rule = 0; rule < DN__RULES; rule++)
+    for (int rule = 0; rule < DN__RULE_COUNT; rule++)
         dn__release(lists->matches[rule]);
     dn__release(lists->outcomes);
 }
 
 /* Broadcasts an array from the rank `from`, which gives it as `own`. Returns that, or on the other ranks a copy in the
  * evaluation's arena; or NULL on failure. */
-static const void *dn__share_array(dn__evaluation *e, int from, void *own, size_t bytes, dn_status *status,
-                                   dn_error *error)
+static const void *dn__broadcast_array(dn__evaluation *e, int from, void *own, size_t bytes, dn_status *status,
+                                       dn_error *error)
 {
     void *array = from == e->ranks.rank && bytes ? own : DN__NEW(&e->arena, char, bytes);
     *status = array ? dn__broadcast(&e->ranks, from, array, bytes, error) : dn__out_of_memory(error, bytes);
@@ -33844,23 +34008,23 @@ static dn_status dn__add_rank_results(dn__evaluation *e, int from, const dn__ran
     m->detections += dn__min(results.metrics.detections, INT_MAX - m->detections);
     m->mean_iou += results.metrics.mean_iou;
     m->top_score += results.metrics.top_score;
-    const dn__class_counts *counts =
-        (const dn__class_counts *)dn__share_array(e, from, own->counts, m->classes * sizeof *counts, &status, error);
+    const dn__class_counts *counts = (const dn__class_counts *)dn__broadcast_array(
+        e, from, own->counts, m->classes * sizeof *counts, &status, error);
     for (int c = 0; !status && c < m->classes; c++) {
         for (int size = 0; size < DN__COCO_SIZES; size++)
             e->counts[c].labels[size] += counts[c].labels[size];
         e->counts[c].true_positives += counts[c].true_positives;
         e->counts[c].false_positives += counts[c].false_positives;
     }
-    for (int rule = 0; !status && rule < DN__RULES; rule++) {
+    for (int rule = 0; !status && rule < DN__RULE_COUNT; rule++) {
         int count = results.lists.match_counts[rule];
-        const dn__scored_match *matches = (const dn__scored_match *)dn__share_array(
+        const dn__scored_match *matches = (const dn__scored_match *)dn__broadcast_array(
             e, from, own->lists.matches[rule], count * sizeof *matches, &status, error);
         for (int i = 0; !status && i < count; i++)
             status = dn__add_match(e, rule, matches[i], error);
     }
     DN__TRY(status);
-    const dn_outcome *outcomes = (const dn_outcome *)dn__share_array(
+    const dn_outcome *outcomes = (const dn_outcome *)dn__broadcast_array(
         e, from, own->lists.outcomes, results.lists.outcome_count * sizeof *outcomes, &status, error);
     for (int i = 0; !status && i < results.lists.outcome_count; i++)
         status = dn__add_outcome(e, outcomes[i], error);
@@ -33884,7 +34048,8 @@ static dn_status dn__gather_results(dn__evaluation *e, dn_error *error)
     return status;
 }
 
-/* Checks the dataset and the options of an evaluation, and fills in the defaults. */
+/* Checks the dataset and the options of an evaluation, and fills in the defaults. `points` is the number of recalls at
+ * which AP samples the precision, or 0 for the exact area, and `top` is the k of a classifier's top-k accuracy. */
 static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error)
 {
     dn_evaluate_options *options = &e->options;
@@ -33915,12 +34080,12 @@ static dn_status dn__resolve_evaluate_options(dn__evaluation *e, dn_error *error
 static dn_status dn__open_evaluation(dn__evaluation *e, dn_error *error)
 {
     const dn_info *info = &e->net->info;
-    e->results = e->arena = dn__arena_on(&e->net->model->hooks);
+    e->results_arena = e->arena = dn__arena_on(&e->net->model->hooks);
     e->counts = DN__NEW(&e->arena, dn__class_counts, info->classes);
     e->labels = DN__NEW(&e->arena, dn__label_state, e->dataset->max_labels);
-    e->candidates = DN__NEW(&e->arena, int, e->dataset->max_labels);
+    e->candidate_labels = DN__NEW(&e->arena, int, e->dataset->max_labels);
     e->detections_by_class = DN__NEW(&e->arena, int, info->classes);
-    if (!e->counts || !e->labels || !e->candidates || !e->detections_by_class)
+    if (!e->counts || !e->labels || !e->candidate_labels || !e->detections_by_class)
         return dn__out_of_memory(error, info->classes * sizeof *e->counts);
     e->metrics->classes = info->classes;
     return DN_OK;
@@ -33941,10 +34106,12 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
     if (options)
         e.options = *options;
     DN__TRY(dn__resolve_ranks(&e.ranks, e.options.ranks, error));
-    dn__rank_report report = {{DN_OK, ""}, {dn__net_checksum(net), dataset ? dataset->checksum : 0}, 0, 0, 0};
+    dn__rank_report report = {/* setup_error */ {DN_OK, ""},
+                              /* checksums */ {dn__net_checksum(net), dataset ? dataset->checksum : 0},
+                              /* subdivisions */ 0, /* device_id */ 0, /* ranks_on_device */ 0};
     /* A failure of the set-up goes into the report, so that dn__agree_across_ranks makes every rank fail alike. */
-    if (!dn__resolve_evaluate_options(&e, &report.outcome))
-        dn__open_evaluation(&e, &report.outcome);
+    if (!dn__resolve_evaluate_options(&e, &report.setup_error))
+        dn__open_evaluation(&e, &report.setup_error);
     dn_net_reset(net);
     dn_status status = dn__agree_across_ranks(&e.ranks, &report, "cfg|images or labels to evaluate", error);
     if (!status)
@@ -33953,7 +34120,7 @@ DARKNET_API dn_status dn_evaluate(dn_net *net, const dn_dataset *dataset, const 
         status = dn__gather_results(&e, error);
     if (!status)
         status = dn__finish_metrics(&e, error);
-    metrics->memory = e.results.blocks;
+    metrics->memory = e.results_arena.blocks;
     if (status)
         dn_metrics_free(metrics);
     dn__free_lists(&e.lists);
@@ -34049,7 +34216,7 @@ static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_
     options->mixup = dn__cfg_int(b, "mixup");
     options->cutmix = dn__cfg_int(b, "cutmix") && !options->is_detector;
     options->mosaic = dn__cfg_int(b, "mosaic");
-    options->mosaic_bound = dn__cfg_int(b, "mosaic_bound");
+    options->mosaic_bound = dn__cfg_int(b, "mosaic_bound"); /* clips boxes to their quarter of a mosaic */
     options->mix_probability = dn__cfg_has(b, "mosaic_share") ? dn__cfg_float_in(b, "mosaic_share", 0, 1.001f) : -1;
     options->shuffle = dn__cfg_int(b, "shuffle");
     options->zoom = dn__cfg_float_in(b, "zoom", 0, .95f);
@@ -34402,8 +34569,8 @@ static void dn__augment_classifier_placement(dn__train_example *example, const d
           angle = dn__uniform(rng, -options->angle, options->angle);
     float mirror = options->flip && dn__coin_flip(rng) ? -1.f : 1.f, centre[2];
     for (int axis = 0; axis < 2; axis++) {
-        float slack = options->centre ? 0 : dn__maxf(source[axis] * stretches[axis] * scale - input[axis], 0) / 2;
-        centre[axis] = input[axis] / 2 + dn__uniform(rng, -slack, slack);
+        float max_shift = options->centre ? 0 : dn__maxf(source[axis] * stretches[axis] * scale - input[axis], 0) / 2;
+        centre[axis] = input[axis] / 2 + dn__uniform(rng, -max_shift, max_shift);
     }
     for (int axis = 0; axis < 2; axis++) {
         float by_x = mirror * (axis ? sinf(angle) : cosf(angle)) / (scale * stretches[axis]);
@@ -34414,7 +34581,7 @@ static void dn__augment_classifier_placement(dn__train_example *example, const d
 }
 
 /* Whether one of a sample's first `count` labels has this class, or in a `tree` of classes one that lies below it. */
-static int dn__labels_imply(const dn_sample *sample, int count, const dn__tree_node *tree, int class_id)
+static int dn__labels_cover_class(const dn_sample *sample, int count, const dn__tree_node *tree, int class_id)
 {
     for (int k = 0; k < count; k++)
         for (int c = sample->labels[k].class_id; c >= 0; c = tree ? (int)tree[c].parent : -1)
@@ -34424,7 +34591,8 @@ static int dn__labels_imply(const dn_sample *sample, int count, const dn__tree_n
 }
 
 /* Sets a classifier's soft targets, with label smoothing: each placement's class, and its ancestors in a tree, counts
- * by the share of the input that the placement shows. It also lists the labels, for a contrastive loss. */
+ * by the share of the input that the placement shows. It also lists the labels, for a contrastive loss.
+ * Each has an identity: its class, or with `unsupervised` its image. If they are too many, a random sample is kept. */
 static void dn__set_targets(dn__train_example *example, const dn__augment_options *options, const dn_dataset *dataset)
 {
     float negative_target = options->label_smoothing / (float)dn__max(options->classes - 1, 1), rest = 1;
@@ -34438,7 +34606,7 @@ static void dn__set_targets(dn__train_example *example, const dn__augment_option
         rest -= share;
         for (int k = 0; k < sample->count; k++) {
             for (int c = sample->labels[k].class_id; c >= 0; c = options->tree ? (int)options->tree[c].parent : -1)
-                if (!dn__labels_imply(sample, k, options->tree, c))
+                if (!dn__labels_cover_class(sample, k, options->tree, c))
                     example->targets[c] += share * (1 - options->label_smoothing - negative_target);
             dn__reservoir_add_label(example, options, sample->labels[k],
                                     options->unsupervised ? example->indices[i] : sample->labels[k].class_id);
@@ -34628,8 +34796,8 @@ static void dn__loader_join(dn__data_loader *loader)
     loader->is_running = 0;
 }
 
-/* Memory in the device's cache for one image, or NULL. The cache is optional, so a failed allocation only ends its
- * growth. */
+/* Memory in the device's cache for one image, or NULL. It is a bump allocator over large blocks, and `device_budget` is
+ * the bytes that it may still take. The cache is optional, so a failed allocation only ends its growth. */
 static unsigned char *dn__device_cache_alloc(dn__data_loader *loader, dn_net *net, size_t bytes)
 {
     bytes = dn__round_up(bytes, DN__TENSOR_ALIGNMENT);
@@ -34744,6 +34912,7 @@ static dn_status dn__loader_open(dn__data_loader *loader, int count, int threads
     return DN_OK;
 }
 
+/* Stops the loader's threads, and frees its decoded images, in the host's memory and in the GPU's (device_blocks). */
 static void dn__loader_close(dn__data_loader *loader, dn_net *net)
 {
     dn__loader_join(loader);
@@ -34796,7 +34965,7 @@ typedef struct dn__schedule {
     /* Multi-scale training. */
     int width, height;          /* the cfg's own input size */
     int size_step;              /* a random size is a multiple of this */
-    float size_factor;          /* a detector's size varies by up to this factor; 0 for a fixed size */
+    float random_size_factor;   /* a detector's size varies by up to this factor; 0 for a fixed size */
     int random_classifier_size; /* a classifier's size varies from 128 to 448 */
 
     /* Frozen layers. */
@@ -34807,8 +34976,8 @@ typedef struct dn__schedule {
 
 /* What the training network's plan depends on. When it changes, the network is planned anew. */
 typedef struct dn__plan_spec {
-    int width, height; /* of the input */
-    int stop_layer;    /* at which the backward pass ends, or -1 */
+    int width, height;       /* of the input */
+    int backward_stop_layer; /* at which the backward pass ends, or -1 */
     DN__TCC_PADDING
 } dn__plan_spec;
 
@@ -34867,9 +35036,9 @@ static void dn__read_sizes_and_freezing(dn__builder *b, int last_head, dn__sched
     if (last_head < 0)
         s->random_classifier_size = dn__cfg_int(b, "random") != 0;
     else
-        s->size_factor = dn__cfg_float_in(dn__select_layer(b, last_head), "random", 0, 16);
-    if (s->size_factor == 1)
-        s->size_factor = 1.4f; /* what random=1 means in Darknet */
+        s->random_size_factor = dn__cfg_float_in(dn__select_layer(b, last_head), "random", 0, 16);
+    if (s->random_size_factor == 1)
+        s->random_size_factor = 1.4f; /* what random=1 means in Darknet */
     s->last_bn_only_layer = -1;
     s->layer_count = b->graph->layer_count;
     for (int layer = 0; layer < s->layer_count; layer++) {
@@ -34924,7 +35093,7 @@ static dn__ema_action dn__ema_action_at(const dn__schedule *s, int iteration, in
 }
 
 /* The layer at which an iteration's backward pass ends: the last whose key stopbackward still holds, or -1. */
-static int dn__stop_layer_at(const dn__schedule *s, int iteration)
+static int dn__backward_stop_layer_at(const dn__schedule *s, int iteration)
 {
     int layer = s->layer_count - 1;
     while (layer >= 0 && iteration >= s->stop_backward_until[layer])
@@ -34940,12 +35109,12 @@ static dn__plan_spec dn__plan_spec_at(const dn__schedule *s, int iteration, uint
 {
     int period = s->random_classifier_size ? 40 : 10, first = (iteration - 1) / period * period;
     dn__rng rng = dn__hash64(~dn__hash64(seed) - (uint64_t)first);
-    dn__plan_spec spec = {s->width, s->height, dn__stop_layer_at(s, iteration)};
+    dn__plan_spec spec = {s->width, s->height, dn__backward_stop_layer_at(s, iteration)};
     if (s->random_classifier_size)
         spec.width = spec.height = first ? 128 + 32 * dn__random_below(&rng, 11) : 448;
-    if (s->size_factor <= 0)
+    if (s->random_size_factor <= 0)
         return spec;
-    float max_factor = dn__maxf(s->size_factor, 1 / s->size_factor), step = (float)s->size_step;
+    float max_factor = dn__maxf(s->random_size_factor, 1 / s->random_size_factor), step = (float)s->size_step;
     float factor = !first || s->iterations - first < 100 ? max_factor : dn__random_scale(&rng, max_factor);
     int width = (int)(dn__minf(roundf(factor * (float)s->width / step + 1) * step, DN__MAX_NUMBER));
     int height = (int)(dn__minf(roundf(factor * (float)s->height / step + 1) * step, DN__MAX_NUMBER));
@@ -35043,12 +35212,12 @@ typedef struct dn__data_parallel {
 
 /* The network that is distilled, and what it needs to see a micro-batch. */
 typedef struct dn__teacher {
-    dn_net *net;          /* NULL for none */
-    int *classes;         /* for each of its own, the student's or -1 */
-    float threshold;      /* of its detections */
-    unsigned char *rgb;   /* on the device: the micro-batch's images */
-    dn_image *images;     /* views of those */
-    dn_detections *found; /* for each of them */
+    dn_net *net;            /* NULL for none */
+    int *student_class_ids; /* for each of its own, the student's or -1 */
+    float threshold;        /* of its detections */
+    unsigned char *rgb;     /* on the device: the micro-batch's images */
+    dn_image *images;       /* views of those */
+    dn_detections *found;   /* for each of them */
 } dn__teacher;
 
 struct dn_trainer {
@@ -35096,7 +35265,7 @@ static float *dn__host_values(const dn_trainer *t)
 
 /* The array that is evaluated and saved, and that the host's parameters copy: the weights, or with ema_decay their
  * EMA. */
-static float *dn__evaluated_values(const dn_trainer *t)
+static float *dn__weights_to_evaluate(const dn_trainer *t)
 {
     return t->optimizer.saves_ema_weights ? t->train.ema : t->train.parameters;
 }
@@ -35139,7 +35308,7 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
 }
 
 /* Builds the forward and backward graph for an input size and its frozen layers, and plans it, without taking
- * its memory. Layers before spec.stop_layer act as in inference. The scalar reference path fuses no ops. */
+ * its memory. Layers before spec.backward_stop_layer act as in inference. The scalar reference path fuses no ops. */
 static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__plan_spec spec, int lean, dn_error *error)
 {
     dn__model *model = t->inference_net->model;
@@ -35155,7 +35324,7 @@ static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__plan_spe
     DN__TRY(dn__build(&b, spec.width, spec.height));
     dn__check_losses(t, &b);
     DN__TRY(b.status);
-    int first_training_layer = t->has_fixed_weights ? INT_MAX : spec.stop_layer;
+    int first_training_layer = t->has_fixed_weights ? INT_MAX : spec.backward_stop_layer;
     DN__TRY(dn__differentiate(&b, first_training_layer, dn__max(first_training_layer, t->schedule.last_bn_only_layer),
                               options.isa == DN_ISA_PLAIN && !options.backend,
                               t->has_fixed_weights ? &t->training.input_delta : NULL));
@@ -35336,11 +35505,13 @@ static dn_status dn__measure_plan(dn_trainer *t, dn__plan_spec spec, size_t *ove
 
 /* Works out all the memory of the run, for the present micro-batch size: plans the inference network, and measures the
  * training network at the cfg's own size and at the largest random size that it can take, with as many layers training
- * as ever will. From that size it also sets the pixels above which the loader downscales an image. */
+ * as ever will. From that size it also sets the pixels above which the loader downscales an image. An evaluation_batch
+ * of 0 means up to 8 images on a GPU, and 1 on the CPU or if the network has recurrent states. */
 static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_error *error)
 {
     const dn__schedule *s = &t->schedule;
-    const dn__plan_spec base = {s->width, s->height, dn__stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
+    const dn__plan_spec base = {s->width, s->height,
+                                dn__backward_stop_layer_at(s, s->iterations ? s->iterations : INT_MAX - 1)};
     dn_net *net = NULL;
     size_t overhead = 0;
     t->options.batch = evaluation_batch;
@@ -35355,7 +35526,7 @@ static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_erro
     dn_status status = DN_ERROR_FORMAT;
     t->training.largest_spec =
         dn__plan_spec_at(s, /* iteration */ 1, /* seed */ 0); /* random sizes start at the largest */
-    t->training.largest_spec.stop_layer = base.stop_layer;
+    t->training.largest_spec.backward_stop_layer = base.backward_stop_layer;
     while (t->training.largest_spec.width > base.width && t->training.largest_spec.height > base.height &&
            (status = dn__measure_plan(t, t->training.largest_spec, &overhead, error)) == DN_ERROR_FORMAT) {
         t->training.largest_spec.width -= s->size_step;
@@ -35383,7 +35554,7 @@ static void dn__set_memory_budget(dn_trainer *t, size_t free_bytes)
                                  ? t->options.memory_limit
                                  : free_bytes;
     if (!t->memory.budget_bytes)
-        t->memory.budget_bytes = DN__TOO_MUCH - 1;
+        t->memory.budget_bytes = DN__SATURATED_BYTES - 1;
 }
 
 /* Plans the inference network a first time, which decides between the GPU and the CPU, and takes over that plan's
@@ -35452,7 +35623,7 @@ static dn_status dn__fit_subdivisions(dn_trainer *t, dn_error *error)
                 "use a smaller width and height%s, or a smaller network",
                 name, (unsigned long long)(p->memory_bytes >> 20) + 1, t->inference_net->info.device_name,
                 p->subdivisions, (unsigned long long)t->memory.budget_bytes >> 20,
-                t->schedule.size_factor || t->schedule.random_classifier_size ? ", random=0" : "");
+                t->schedule.random_size_factor || t->schedule.random_classifier_size ? ", random=0" : "");
     }
     if (p->subdivisions > first_valid_subdivisions)
         dn__log_format(t->options.hooks,
@@ -35568,14 +35739,14 @@ static dn_status dn__set_up_teacher(dn_trainer *t, const int *classes, dn_error 
     if (!classes && count != t->augment.classes)
         return dn__fail(error, DN_ERROR_ARGUMENT, "%s has %d classes, but its teacher %s has %d; say which is which",
                         name, t->augment.classes, teachers_name, count);
-    t->teacher.classes = DN__NEW(&t->arena, int, count);
-    if (!t->teacher.classes)
+    t->teacher.student_class_ids = DN__NEW(&t->arena, int, count);
+    if (!t->teacher.student_class_ids)
         return dn__out_of_memory(error, count * sizeof(int));
     for (int c = 0; c < count; c++) {
-        t->teacher.classes[c] = classes ? classes[c] : c;
-        if (t->teacher.classes[c] >= t->augment.classes)
+        t->teacher.student_class_ids[c] = classes ? classes[c] : c;
+        if (t->teacher.student_class_ids[c] >= t->augment.classes)
             return dn__fail(error, DN_ERROR_ARGUMENT, "%s has no class %d to learn from its teacher", name,
-                            t->teacher.classes[c]);
+                            t->teacher.student_class_ids[c]);
     }
     return DN_OK;
 }
@@ -35620,7 +35791,10 @@ static int dn__resolve_targets(dn_trainer *t, const dn__graph *graph)
     return graph->head_count && !last_output ? graph->head_sources[graph->head_count - 1].layer : -1;
 }
 
-/* Reads all that the cfg says about training: the batch, the optimiser, the augmentation and the schedule. */
+/* Reads all that the cfg says about training: the batch, the optimiser, the augmentation and the schedule. A
+ * `loss_after_layers` above 0 cuts the network off after so many layers. A param chunk is a range of one parameter's
+ * floats, with the optimiser's settings for it; here they are only counted. `teacher_share` is the teacher's weight in
+ * the class targets of distillation. */
 static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
 {
     const dn__graph *graph = b->graph;
@@ -35651,7 +35825,7 @@ static dn_status dn__read_training_options(dn_trainer *t, dn__builder *b)
     DN__TRY(b->status);
     DN__TRY(dn__check_training_setup(t, b));
     if (!t->loader.dataset) {
-        t->schedule.size_factor = 0;
+        t->schedule.random_size_factor = 0;
         t->schedule.random_classifier_size = 0;
     }
     int mosaic_labels = t->loader.dataset ? 4 * t->loader.dataset->max_labels : 0; /* a mosaic shows four images */
@@ -35682,8 +35856,9 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     t->parameters.host.seen = p->seen = iteration * (uint64_t)p->batch;
     p->seed = options->seed;
     p->best_score = p->average_loss = -1;
-    /* A new batch norm that is frozen would never get a variance. */
-    int first_training_layer = t->has_fixed_weights ? INT_MAX : dn__stop_layer_at(&t->schedule, p->iteration + 1);
+    /* A new batch norm that is frozen would never get a variance. The file filled only the first host.loaded layers. */
+    int first_training_layer =
+        t->has_fixed_weights ? INT_MAX : dn__backward_stop_layer_at(&t->schedule, p->iteration + 1);
     for (const dn_parameter *item = t->parameters.host.items;
          item < t->parameters.host.items + t->parameters.host.count; item++)
         if (item->role == DN_VARIANCES && item->layer < first_training_layer)
@@ -35764,7 +35939,8 @@ static const char *dn__box_metric_name(dn__box_metric metric)
     return names[metric];
 }
 
-/* Fills in what is constant in the dn_loss of each loss. */
+/* Prepares the progress report's entry for each loss op: its layer, the name of its box loss, and the weights of its
+ * box, objectness and class terms. A recurrent network repeats its losses at each time step, and they count once. */
 static void dn__describe_losses(dn_trainer *t)
 {
     const dn__plan *plan = &t->training.net->plan;
@@ -35814,7 +35990,7 @@ static dn_status dn__clear_optimizer(dn_trainer *t, dn_error *error)
         if (array)
             DN__TRY(dn__upload(t, array, array == t->train.parameters ? dn__host_values(t) : NULL, bytes, error));
     }
-    return dn__upload(t, dn__evaluated_values(t), dn__host_values(t), bytes, error);
+    return dn__upload(t, dn__weights_to_evaluate(t), dn__host_values(t), bytes, error);
 }
 
 /* Uploads the parts of the training state that are set once: the optimiser's settings for each chunk (a range of one
@@ -35996,7 +36172,7 @@ static float dn__running_retention(const dn_trainer *t, const dn_parameter *mean
  * (its new value - r * the old one) * r^(K - 1 - k). Rank 0 subtracts nothing, so that the old value counts once. */
 static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 {
-    float *before = t->parallel.running_statistics[0], *part = t->parallel.running_statistics[1];
+    float *before = t->parallel.running_statistics[0], *contribution = t->parallel.running_statistics[1];
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
          p++) {
         if (p->role != DN_MEANS)
@@ -36004,9 +36180,9 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
         float retention = dn__running_retention(t, p),
               later_retention = powf(retention, (float)(t->ranks.count - 1 - t->ranks.rank));
         for (int i = 0; i < 2 * p->rows; i++)
-            part[i] = later_retention * (part[i] - (t->ranks.rank ? retention * before[i] : 0));
+            contribution[i] = later_retention * (contribution[i] - (t->ranks.rank ? retention * before[i] : 0));
         before += 2 * (size_t)p->rows;
-        part += 2 * (size_t)p->rows;
+        contribution += 2 * (size_t)p->rows;
     }
     DN__TRY(dn__all_reduce(&t->ranks, t->parallel.running_statistics[1], t->parallel.running_floats, error));
     return dn__copy_running_statistics(t, t->parallel.running_statistics[1], /* to_device */ 1, error);
@@ -36014,7 +36190,8 @@ static dn_status dn__merge_running_statistics(dn_trainer *t, dn_error *error)
 
 /* A batch norm that was folded into its weights has no statistics. Training unfolds it: it takes those of the first
  * micro-batch, with a scale and bias to match, which differ between the ranks. So after such an iteration, this gives
- * all ranks rank 0's biases, scales and running statistics. */
+ * all ranks rank 0's biases, scales and running statistics. It then refreshes running_statistics[1], which is the
+ * host's copy of this iteration's statistics. */
 static dn_status dn__share_unfolded_parameters(dn_trainer *t, dn_error *error)
 {
     enum { chunk = 1 << 12 };
@@ -36055,7 +36232,7 @@ static dn_status dn__gather_loss_stats(dn_trainer *t, dn_error *error)
  * waits for the all-reduce. All that can fail for want of the other ranks comes here, before the update. After a
  * failure it restores the statistics and clears the momentum, which is mixed with partial sums, so that the last
  * iteration's weights can be saved. On the host, copy 0 of the statistics is the last iteration's, and copy 1 is this
- * one's. */
+ * one's. A batch norm is "unfolded" if it came folded into its weights, and has just got its first statistics. */
 static dn_status dn__finish_data_parallel_step(dn_trainer *t, dn_status status, dn_error *error)
 {
     if (!status)
@@ -36137,7 +36314,7 @@ static void dn__list_teacher_detections(dn_trainer *t, int n)
     int count = 0;
     for (int i = 0; i < found->count && count < DN__TEACHER_DETECTIONS; i++) {
         listed[count] = dn__axis_aligned(found->items[i], &t->teacher.images[n]);
-        listed[count].class_id = t->teacher.classes[found->items[i].class_id];
+        listed[count].class_id = t->teacher.student_class_ids[found->items[i].class_id];
         listed[count].box = dn__clip_to_image(listed[count].box);
         count += listed[count].class_id >= 0 && listed[count].box.width > 0 && listed[count].box.height > 0;
     }
@@ -36151,12 +36328,12 @@ static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
 {
     float *targets = (float *)t->micro_batch.host.targets + (size_t)n * t->augment.classes, sum = 0;
     for (int c = 0; c < t->teacher.net->info.classes; c++)
-        sum += t->teacher.classes[c] >= 0 ? scores[c] : 0;
+        sum += t->teacher.student_class_ids[c] >= 0 ? scores[c] : 0;
     for (int c = 0; c < t->augment.classes && sum > 0; c++)
         targets[c] *= 1 - t->train.teacher_share;
     for (int c = 0; c < t->teacher.net->info.classes && sum > 0; c++)
-        if (t->teacher.classes[c] >= 0)
-            targets[t->teacher.classes[c]] += t->train.teacher_share * (scores[c] / sum);
+        if (t->teacher.student_class_ids[c] >= 0)
+            targets[t->teacher.student_class_ids[c]] += t->train.teacher_share * (scores[c] / sum);
 }
 
 /* Knowledge distillation: runs the teacher network on the augmented micro-batch, and uploads the targets that it gives.
@@ -36191,7 +36368,7 @@ static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
 static void dn__request_teacher_input(dn_trainer *t, int n)
 {
     unsigned char *rgb = t->teacher.rgb + (size_t)n * t->augment.width * t->augment.height * 3;
-    t->loader.examples[n].augmentation->rgb_copy = rgb;
+    t->loader.examples[n].augmentation->rgb_for_teacher = rgb;
     t->teacher.images[n] = dn_image_view(rgb, t->augment.width, t->augment.height, 0, DN_RGB);
     t->teacher.images[n].on_device = t->options.backend != NULL;
 }
@@ -36285,8 +36462,9 @@ static void dn__track_delta_norm(dn_trainer *t)
     *usual = *usual > 0 ? dn__lerp(*usual, dn__minf(*last, DN__SPIKE_RATIO * *usual), .1f) : *last;
 }
 
-#define DN__EMA_HORIZON_DIVISOR 12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far  \
-                                      */
+#define DN__EMA_HORIZON_DIVISOR                                                                                        \
+    12.f /* an EMA that is evaluated reaches back over at most 1 / this of the run so far                              \
+          */
 
 /* Fills in those of the host's step parameters that hold for all of the next iteration, and returns them. With the key
  * ema_alpha, the weights' EMA follows AlexeyAB's schedule. With ema_decay, it is updated in every step, and its decay
@@ -36375,7 +36553,8 @@ static dn_status dn__replan_if_needed(dn_trainer *t, dn_error *error)
 
 /* One training step: a new plan if the input size or the frozen layers change, the micro-batches' forward and backward
  * passes, the all-reduce, the optimiser's update, and the progress. Only rank 0 keeps the momentum, as the all-reduce
- * sums it with the deltas. The delta energy, the sum of the losses' squared deltas, serves to detect spikes. */
+ * sums it with the deltas. The norm of the losses' deltas is tracked to detect gradient spikes. `averaging` reports
+ * that an EMA of the weights exists besides the weights that are saved. */
 static dn_status dn__train_iteration(dn_trainer *t, const dn__fed_batch *batch, dn_error *error)
 {
     dn_progress *p = &t->progress;
@@ -36462,7 +36641,8 @@ static dn_status dn__fetch_weights(dn_trainer *t, dn_error *error)
 {
     if (t->parameters.host_iteration == t->progress.iteration)
         return DN_OK;
-    DN__TRY(dn__download(t, dn__host_values(t), dn__evaluated_values(t), t->parameters.floats * sizeof(float), error));
+    DN__TRY(
+        dn__download(t, dn__host_values(t), dn__weights_to_evaluate(t), t->parameters.floats * sizeof(float), error));
     for (int i = 0; i < t->parameters.host.count; i++)
         if (dn__invalid_row(&t->parameters.host.items[i]) >= 0)
             return dn__diverged(t, "the weights hold", t->progress.iteration, error);
@@ -36535,7 +36715,7 @@ DARKNET_API dn_status dn_trainer_preview(dn_trainer *trainer, int index, dn_imag
 /* The bits of a .state file's `arrays`. */
 enum {
     DN__STATE_HAS_MOMENTUM = 1 << DN__MOMENTUM_ARRAY,
-    DN__STATE_HAS_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
+    DN__STATE_HAS_ADAM_MOMENTS = 1 << DN__FIRST_MOMENT_ARRAY | 1 << DN__SECOND_MOMENT_ARRAY,
     DN__STATE_HAS_OTHER_WEIGHTS = 1 << DN__OTHER_WEIGHTS_ARRAY,
     DN__STATE_HOLDS_PARAMETERS = 1 << DN__OPTIMIZER_ARRAYS, /* the other weights are the parameters, not their EMA */
     DN__STATE_HAS_FP16_SCALES = 2 << DN__OPTIMIZER_ARRAYS   /* the plan's dynamic_scales follow the checksum */
@@ -36572,7 +36752,8 @@ static int dn__has_rescaled_tensors(const dn_trainer *t)
     return 0;
 }
 
-/* The .state file's header for a trainer as it is now. The host's copy of the parameters must be up to date. */
+/* The .state file's header for a trainer as it is now. The host's copy of the parameters must be up to date. The "other
+ * weights" are those that the weights file lacks: the EMA, or with DN__STATE_HOLDS_PARAMETERS the trained weights. */
 static dn__state_header dn__state_header_of(const dn_trainer *t)
 {
     const dn_progress *p = &t->progress;
@@ -36594,7 +36775,7 @@ static dn__state_header dn__state_header_of(const dn_trainer *t)
     memcpy(state.magic, dn__state_magic, sizeof state.magic);
     state.arrays = DN__STATE_HAS_MOMENTUM;
     if (t->train.adam[0])
-        state.arrays |= DN__STATE_HAS_MOMENTS;
+        state.arrays |= DN__STATE_HAS_ADAM_MOMENTS;
     if (p->averaging || t->optimizer.saves_ema_weights)
         state.arrays |= DN__STATE_HAS_OTHER_WEIGHTS;
     if (t->optimizer.saves_ema_weights)
@@ -36660,8 +36841,8 @@ static dn_status dn__write_state(dn_trainer *t, dn__writer *writer, dn_error *er
 static int dn__open_state(dn__reader *reader, char path[DN__MAX_PATH], const char *weights, int pending,
                           dn__state_header *state)
 {
-    int opened =
-        !dn__reader_open(reader, dn__path_with(path, weights, pending ? ".state.draft" : ".state") ? path : "", NULL);
+    int opened = !dn__reader_open(
+        reader, dn__path_with_suffix(path, weights, pending ? ".state.draft" : ".state") ? path : "", NULL);
     memcpy(state, reader->start, sizeof *state);
     return opened && dn__has_magic(reader, 0, dn__state_magic);
 }
@@ -36682,8 +36863,8 @@ static void dn__take_brief_lock(const char *path)
 static int dn__commit_checkpoint(const char *path, dn_draft *weights, dn_draft *state)
 {
     char state_path[DN__MAX_PATH], pending_weights[DN__MAX_PATH], pending_state[DN__MAX_PATH], lock[DN__MAX_PATH];
-    if (!dn__path_with(state_path, path, ".state") || !dn__path_with(pending_weights, path, ".draft") ||
-        !dn__path_with(pending_state, path, ".state.draft") || !dn__path_with(lock, path, ".saving"))
+    if (!dn__path_with_suffix(state_path, path, ".state") || !dn__path_with_suffix(pending_weights, path, ".draft") ||
+        !dn__path_with_suffix(pending_state, path, ".state.draft") || !dn__path_with_suffix(lock, path, ".saving"))
         return ENAMETOOLONG;
     dn__take_brief_lock(lock);
 
@@ -36721,7 +36902,7 @@ static dn_status dn__save_checkpoint(dn_trainer *t, const char *path, dn_error *
 {
     char state_path[DN__MAX_PATH];
     dn__writer weights, state;
-    if (!dn__path_with(state_path, path, ".state"))
+    if (!dn__path_with_suffix(state_path, path, ".state"))
         return dn__file_error(error, path, "write it", ENAMETOOLONG);
     dn__writer_open(&weights, path);
     dn__write_weights(&weights, &t->parameters.host, /* all layers */ 0);
@@ -36778,9 +36959,9 @@ DARKNET_API dn_status dn_trainer_save(dn_trainer *trainer, const char *path, dn_
 static int dn__move_aside(const char *path, char new_path[DN__MAX_PATH])
 {
     char ending[32] = ".previous", state[2][DN__MAX_PATH];
-    for (int number = 2; dn__path_with(new_path, path, ending) && dn__file_exists(new_path); number++)
+    for (int number = 2; dn__path_with_suffix(new_path, path, ending) && dn__file_exists(new_path); number++)
         snprintf(ending, sizeof ending, ".previous%d", number);
-    if (!dn__path_with(state[0], path, ".state") || !dn__path_with(state[1], new_path, ".state"))
+    if (!dn__path_with_suffix(state[0], path, ".state") || !dn__path_with_suffix(state[1], new_path, ".state"))
         return ENAMETOOLONG;
     int failure = dn__replace_file(path, new_path);
     return failure || !dn__file_exists(state[0]) ? failure : dn__replace_file(state[0], state[1]);
@@ -36795,7 +36976,7 @@ static dn_status dn__claim_best_path(dn_trainer *t, const char *path, dn_error *
     int is_this_runs = !dn__file_exists(path);
     /* A save that was killed between its last two renames left these weights' state in PATH.state.draft. If PATH.draft
      * exists too, that state belongs to newer weights, which were never renamed to PATH. */
-    int may_have_pending_state = !dn__path_with(other_path, path, ".draft") || !dn__file_exists(other_path);
+    int may_have_pending_state = !dn__path_with_suffix(other_path, path, ".draft") || !dn__file_exists(other_path);
     for (int pending = 0, files = is_this_runs ? 0 : 1 + may_have_pending_state; pending < files; pending++) {
         dn__reader source;
         dn__state_header state;
@@ -36880,7 +37061,8 @@ static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t 
 
 /* Restores the optimiser, and the run's id, seed and best score, from a state file, and sets `restored`. A file that is
  * damaged, or for other weights or another optimiser, is no error, and leaves the optimiser at its start.
- * state->arrays has a bit for each array in the file, and `sum` is its running checksum. */
+ * state->arrays has a bit for each array in the file, and `sum` is its running checksum. The "other weights" are
+ * whichever of the trained weights and their EMA the weights file lacks. */
 static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
                                    dn_error *error)
 {
@@ -36972,12 +37154,12 @@ static dn_status dn__trainer_new(dn_trainer **out, const dn_dataset *dataset, co
 }
 
 /* Has the ranks compare what they start from: the cfg, the dataset, the seed and iteration, and the weights. A failure
- * in any rank's `report` fails every rank. The report comes back with the most subdivisions that any rank needs, and
- * the number of ranks on this one's GPU. */
+ * in any rank's `report` fails every rank. The report comes back with the most subdivisions (micro-batches of a batch)
+ * that any rank needs, and the number of ranks on this one's GPU. */
 static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, dn__rank_report *report,
                                     dn_error *error)
 {
-    if (!report->outcome.status && ranks->sum) {
+    if (!report->setup_error.status && ranks->sum) {
         const uint64_t start[] = {t->progress.seed, t->progress.seen, (uint64_t)t->optimizer.updates};
         report->checksums[0] = dn__net_checksum(t->inference_net);
         report->checksums[1] = t->loader.dataset ? t->loader.dataset->checksum : 0;
@@ -36990,15 +37172,15 @@ static dn_status dn__agree_on_start(const dn_ranks *ranks, const dn_trainer *t, 
 }
 
 /* Loads a trainer on every rank, or fails on all. The ranks compare their outcomes when each has planned, when each
- * knows its part of a shared GPU, and when each is ready. `opened` says how opening the files went. */
-static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__model_files *files,
+ * knows its part of a shared GPU, and when each is ready. `open_result` is that of opening the files. */
+static dn_status dn__trainer_load(dn_trainer **out, const dn_error *open_result, dn__model_files *files,
                                   const dn_dataset *dataset, const dn_train_options *options, dn_error *error)
 {
     static const dn_train_options defaults = {NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL};
     dn_trainer *t = NULL;
     dn_ranks ranks;
-    dn__rank_report report = {*opened, {0}, 0, 0, 0};
-    dn_error *outcome = &report.outcome;
+    dn__rank_report report = {/* outcome */ *open_result, {0}, 0, 0, 0};
+    dn_error *outcome = &report.setup_error;
     if (!options)
         options = &defaults;
     DN__TRY(dn__resolve_ranks(&ranks, options->ranks, error));
@@ -37021,7 +37203,7 @@ static dn_status dn__trainer_load(dn_trainer **out, const dn_error *opened, dn__
     if (!status && ranks.sum)
         status = dn__open_communicator(&t->parallel.sync, t->inference_net, report.ranks_on_device, error);
     if (!status && t->parallel.sync.communicator)
-        t->progress.link = dn__collective_of(t->inference_net)->name;
+        t->progress.link = dn__collective_of(t->inference_net)->name; /* of the all-reduce library, such as NCCL */
     if (status)
         dn_trainer_free(t);
     else if (dataset)
@@ -37037,23 +37219,23 @@ DARKNET_API dn_status dn_trainer_load(dn_trainer **trainer, const char *cfg, con
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_trainer_load needs a place for the trainer");
     *trainer = NULL;
     dn__model_files files;
-    dn_error opened = {DN_OK, ""};
-    dn__files_open(&files, cfg, weights, &opened);
-    return dn__files_close(&files, dn__trainer_load(trainer, &opened, &files, dataset, options, error));
+    dn_error open_result = {DN_OK, ""};
+    dn__files_open(&files, cfg, weights, &open_result);
+    return dn__files_close(&files, dn__trainer_load(trainer, &open_result, &files, dataset, options, error));
 }
 
 DARKNET_API dn_status dn_trainer_load_memory(dn_trainer **trainer, const char *cfg, size_t cfg_bytes,
                                              const void *weights, size_t weights_bytes, const dn_dataset *dataset,
                                              const dn_train_options *options, dn_error *error)
 {
-    const dn_error opened = {DN_OK, ""};
+    const dn_error open_result = {DN_OK, ""};
     if (trainer)
         *trainer = NULL;
     if (!trainer || !cfg)
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_trainer_load_memory needs a cfg and a place for the trainer");
     dn__model_files files;
     dn__files_in_memory(&files, cfg, cfg_bytes, weights, weights_bytes);
-    return dn__trainer_load(trainer, &opened, &files, dataset, options, error);
+    return dn__trainer_load(trainer, &open_result, &files, dataset, options, error);
 }
 
 DARKNET_API void dn_trainer_free(dn_trainer *trainer)
@@ -37324,18 +37506,18 @@ static int dn__legacy_has_ended(dn__legacy_thread thread) { return __atomic_load
 typedef struct dn__legacy_session {
     dn_net *net;             /* the loaded network in the first session, and a clone of it in the others */
     dn__legacy_thread owner; /* 0 until a thread predicts in it */
-    int inputs;              /* in that prediction; 0 if there is none */
+    int input_count;         /* in that prediction; 0 if there is none */
     float *outputs;          /* the values of the output layer */
     struct dn__legacy_session *next;
 } dn__legacy_session;
 
 struct network {
     dn_info info;
-    int output_layer;           /* whose values network_predict returns */
-    char *skipped;              /* a flag for each class */
-    dn__legacy_lock lock;       /* held while a thread predicts or decodes */
-    dn__legacy_session first;   /* the head of the list */
-    dn__legacy_session *latest; /* that of the last prediction by any thread; may be NULL */
+    int output_layer;                 /* whose values network_predict returns */
+    char *skipped;                    /* a flag for each class */
+    dn__legacy_lock lock;             /* held while a thread predicts or decodes */
+    dn__legacy_session first_session; /* the head of the list */
+    dn__legacy_session *latest;       /* that of the last prediction by any thread; may be NULL */
 };
 
 /* Prints a line to the legacy output stream. It is also the log hook. */
@@ -37440,6 +37622,7 @@ DARKNET_API image load_image_v2(const char *path, int w, int h, int channels)
 
 DARKNET_API image load_image_color(const char *path, int w, int h) { return load_image_v2(path, w, h, 3); }
 
+/* Swaps an image's red and blue planes, which turns RGB into BGR or back. */
 DARKNET_API void rgbgr_image(image im)
 {
     if (im.c >= 3)
@@ -37453,21 +37636,21 @@ DARKNET_API void rgbgr_image(image im)
 /* Resizes `from` to w x h as Darknet does, bilinearly with aligned corners, into the centre of `to`. */
 static void dn__legacy_resize_into(image to, image from, int w, int h)
 {
-    float across = w > 1 ? (float)(from.w - 1) / (float)(w - 1) : 0,
-          down = h > 1 ? (float)(from.h - 1) / (float)(h - 1) : 0;
+    float x_scale = w > 1 ? (float)(from.w - 1) / (float)(w - 1) : 0,
+          y_scale = h > 1 ? (float)(from.h - 1) / (float)(h - 1) : 0;
     if (from.data && from.w > 0 && from.h > 0)
         for (size_t c = 0; c < (size_t)to.c; c++)
             for (int y = 0; y < h; y++) {
-                int row = (int)fminf((float)y * down, (float)(from.h - 1));
+                int row = (int)fminf((float)y * y_scale, (float)(from.h - 1));
                 const float *upper = from.data + (c * from.h + row) * from.w,
                             *lower = upper + (row + 1 < from.h ? from.w : 0);
                 float *out = to.data + (c * to.h + (to.h - h) / 2 + y) * to.w + (to.w - w) / 2,
-                      dy = (float)y * down - (float)row;
+                      dy = (float)y * y_scale - (float)row;
                 for (int x = 0; x < w; x++) {
-                    int left = (int)((float)x * across), right = left + 1 < from.w ? left + 1 : (left = from.w - 1);
+                    int left = (int)((float)x * x_scale), right = left + 1 < from.w ? left + 1 : (left = from.w - 1);
                     float first = upper[left] + (lower[left] - upper[left]) * dy,
                           second = upper[right] + (lower[right] - upper[right]) * dy;
-                    out[x] = first + (second - first) * ((float)x * across - (float)left);
+                    out[x] = first + (second - first) * ((float)x * x_scale - (float)left);
                 }
             }
 }
@@ -37570,7 +37753,7 @@ static void dn__legacy_close_session(dn__legacy_session *session)
 /* The session that the calling thread owns, or NULL. The lock must be held. */
 static dn__legacy_session *dn__legacy_own_session(network *net)
 {
-    dn__legacy_session *session = &net->first;
+    dn__legacy_session *session = &net->first_session;
     while (session && !(session->owner && dn__legacy_is_caller(session->owner)))
         session = session->next;
     return session;
@@ -37585,18 +37768,20 @@ static dn__legacy_session *dn__legacy_session_to_read(network *net)
 }
 
 /* Gives the calling thread a session: its own, one whose owner has ended, or a new one. NULL after a failure, which it
- * has reported. The lock must be held. */
+ * has reported. The lock must be held. The sessions are a linked list, and each holds a reference to the thread that
+ * owns it. */
 static dn__legacy_session *dn__legacy_session_to_run(network *net)
 {
-    dn__legacy_session *session = dn__legacy_own_session(net), **link = &net->first.next;
+    dn__legacy_session *session = dn__legacy_own_session(net), **link = &net->first_session.next;
     dn_error error;
     if (session)
         return session;
-    for (session = &net->first; session && session->owner && !dn__legacy_has_ended(session->owner); session = *link)
+    for (session = &net->first_session; session && session->owner && !dn__legacy_has_ended(session->owner);
+         session = *link)
         link = &session->next;
     if (!session && (session = *link = (dn__legacy_session *)dn__legacy_new(1, sizeof *session)) == NULL)
         return NULL;
-    if (!session->net && dn__legacy_failed(dn_net_clone(&session->net, net->first.net, NULL, &error), &error))
+    if (!session->net && dn__legacy_failed(dn_net_clone(&session->net, net->first_session.net, NULL, &error), &error))
         return NULL;
     const dn_shape *shape = &dn_net_layer(session->net, net->output_layer)->output;
     if (!session->outputs)
@@ -37605,21 +37790,21 @@ static dn__legacy_session *dn__legacy_session_to_run(network *net)
     if (session->owner)
         dn__legacy_drop_thread(session->owner);
     session->owner = dn__legacy_hold_thread();
-    session->inputs = 0;
+    session->input_count = 0;
     return session->outputs ? session : NULL;
 }
 
 /* Frees every session, and with the first one the loaded network. That one stays in the list, empty. */
 static void dn__legacy_close_sessions(network *net)
 {
-    dn__legacy_close_session(&net->first);
-    for (dn__legacy_session *session = net->first.next, *next; session; session = next) {
+    dn__legacy_close_session(&net->first_session);
+    for (dn__legacy_session *session = net->first_session.next, *next; session; session = next) {
         next = session->next;
         dn__legacy_close_session(session);
         free(session);
     }
-    memset(&net->first, 0, sizeof net->first);
-    net->latest = &net->first;
+    memset(&net->first_session, 0, sizeof net->first_session);
+    net->latest = &net->first_session;
 }
 
 DARKNET_API void free_network_ptr(network *net)
@@ -37652,10 +37837,10 @@ static int dn__legacy_reshape(network *net, int w, int h, int batch)
     options.width = w;
     options.height = h;
     options.batch = batch;
-    if (dn__legacy_failed(dn_net_clone(&clone, net->first.net, &options, &error), &error))
+    if (dn__legacy_failed(dn_net_clone(&clone, net->first_session.net, &options, &error), &error))
         return 1;
     dn__legacy_close_sessions(net);
-    net->first.net = clone;
+    net->first_session.net = clone;
     net->info = *dn_net_info(clone);
     return 0;
 }
@@ -37684,17 +37869,17 @@ DARKNET_API network *load_network_custom(const char *cfg, const char *weights, i
     options.hooks = &dn__legacy_hooks;
     options.random_weights = options.fall_back = options.embeddings = 1;
     (void)clear; /* it matters only to training */
-    if (!net ||
-        dn__legacy_failed(dn_net_load(&net->first.net, cfg, weights && *weights ? weights : NULL, &options, &error),
-                          &error)) {
+    if (!net || dn__legacy_failed(
+                    dn_net_load(&net->first_session.net, cfg, weights && *weights ? weights : NULL, &options, &error),
+                    &error)) {
         free_network_ptr(net);
         return NULL;
     }
     dn__legacy_lock_open(&net->lock);
-    net->latest = &net->first;
-    net->info = *dn_net_info(net->first.net);
+    net->latest = &net->first_session;
+    net->info = *dn_net_info(net->first_session.net);
     for (int layer = 0; layer < net->info.layers; layer++)
-        if (dn_net_layer(net->first.net, layer)->is_output)
+        if (dn_net_layer(net->first_session.net, layer)->is_output)
             net->output_layer = layer;
     net->skipped = (char *)dn__legacy_new(net->info.classes, 1);
     if (!net->skipped) {
@@ -37771,7 +37956,7 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
         !dn__legacy_failed(dn_net_read(session->net, net->output_layer, session->outputs, count, &error), &error))
         outputs = session->outputs;
     if (session)
-        session->inputs = outputs ? count : 0;
+        session->input_count = outputs ? count : 0;
     net->latest = session; /* after a failure, no thread may take another's boxes for its own */
     dn__legacy_release(&net->lock);
     return outputs;
@@ -37888,7 +38073,7 @@ static det_num_pair dn__legacy_boxes(network *net, int index, const dn__legacy_r
     if (net)
         dn__legacy_acquire(&net->lock);
     const dn__legacy_session *session = net ? dn__legacy_session_to_read(net) : NULL;
-    if (session && index < session->inputs)
+    if (session && index < session->input_count)
         dn__legacy_failed(dn_decode(session->net, index, &options, &found, &error), &error);
     dn_detection *items = (dn_detection *)dn__legacy_new(found.count, sizeof *items);
     det_num_pair pair = {0, items ? (detection *)dn__legacy_new(found.count, sizeof(detection)) : NULL};
@@ -38191,10 +38376,10 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
  * The rest of this file is included once for each instruction set and job (inference, low precision or training). These
  * macros hold the fp32 intrinsics; the kernels are ordinary loops over them. Uses: Kernel table. */
 
-/* A dn__vec has 2^DN__SHIFT floats, and the GEMM's register tile is DN__ROWS rows by two vectors.
+/* A dn__vec has 2^DN__LOG2_LANES floats, and the GEMM's register tile is DN__TILE_ROWS rows by two vectors.
  *   dn__if_above(a, b, yes, no)  a > b ? yes : no, in each lane
  *   dn__round_nearest(a)               a rounded to a whole number
- *   dn__evens(a, b), dn__odds    the even or the odd lanes of a, and then those of b
+ *   dn__even_lanes(a, b), dn__odd_lanes    the even or the odd lanes of a, and then those of b
  *   dn__load_bytes(at)           an unsigned byte for each lane, as floats */
 #if DN__KERNELS == DN__FOR_AVX512
 #define DN__ISA(name) name##_avx512
@@ -38202,8 +38387,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__ISA_ID DN_ISA_AVX512
 #define DN__FEATURES (DN__CPU_AVX2 | DN__CPU_AVX512F)
 #define DN__TARGET __attribute__((target("avx512f,avx2,fma")))
-#define DN__SHIFT 4
-#define DN__ROWS 12 /* 12 x 2 sums, 2 weights and 1 input take 27 of the 32 registers */
+#define DN__LOG2_LANES 4
+#define DN__TILE_ROWS 12 /* 12 x 2 sums, 2 weights and 1 input take 27 of the 32 registers */
 #define dn__vec __m512
 #define dn__load _mm512_loadu_ps
 #define dn__store _mm512_storeu_ps
@@ -38219,9 +38404,9 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__if_above(a, b, yes, no) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes)
 #define dn__round_nearest(a) _mm512_maskz_roundscale_ps((__mmask16)-1, a, 8)
 #define dn__ldexp(a, n) _mm512_maskz_scalef_ps(0xffff, a, n)
-#define dn__evens(a, b)                                                                                                \
+#define dn__even_lanes(a, b)                                                                                           \
     _mm512_permutex2var_ps(a, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), b)
-#define dn__odds(a, b)                                                                                                 \
+#define dn__odd_lanes(a, b)                                                                                            \
     _mm512_permutex2var_ps(a, _mm512_set_epi32(31, 29, 27, 25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1), b)
 #define dn__load_bytes(at)                                                                                             \
     _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i *)(at))))
@@ -38232,8 +38417,8 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__ISA_ID DN_ISA_AVX2
 #define DN__FEATURES DN__CPU_AVX2
 #define DN__TARGET __attribute__((target("avx2,fma")))
-#define DN__SHIFT 3
-#define DN__ROWS 6 /* 6 x 2 sums, 2 weights and 1 input take 15 of the 16 registers */
+#define DN__LOG2_LANES 3
+#define DN__TILE_ROWS 6 /* 6 x 2 sums, 2 weights and 1 input take 15 of the 16 registers */
 #define dn__vec __m256
 #define dn__load _mm256_loadu_ps
 #define dn__store _mm256_storeu_ps
@@ -38249,8 +38434,10 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__round_nearest(a) _mm256_round_ps(a, 8)
 #define dn__ldexp(a, n)                                                                                                \
     _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_slli_epi32(_mm256_cvtps_epi32(n), 23)))
-#define dn__evens(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8))
-#define dn__odds(a, b) _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0xdd)), 0xd8))
+#define dn__even_lanes(a, b)                                                                                           \
+    _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8))
+#define dn__odd_lanes(a, b)                                                                                            \
+    _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0xdd)), 0xd8))
 #define dn__load_bytes(at) _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(at))))
 
 #elif DN__KERNELS == DN__FOR_NEON
@@ -38258,7 +38445,7 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define DN__NAME "neon"
 #define DN__ISA_ID DN_ISA_NEON
 #define DN__FEATURES DN__CPU_NEON
-#define DN__SHIFT 2
+#define DN__LOG2_LANES 2
 #define dn__vec float32x4_t
 #define dn__load vld1q_f32
 #define dn__store vst1q_f32
@@ -38273,25 +38460,25 @@ DARKNET_API void do_nms_obj(detection *dets, int count, int classes, float thres
 #define dn__load_bytes(at) vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(dn__little32(at))))))
 #ifdef DN__ARM64
 #define DN__TARGET
-#define DN__ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
+#define DN__TILE_ROWS 8 /* 8 x 2 sums, 2 weights and 8 inputs, which compilers like to load ahead, take 26 of 32 */
 #define dn__div vdivq_f32
 #define dn__fma(a, b, c) vfmaq_f32(c, a, b)
 #define dn__round_nearest vrndnq_f32
-#define dn__evens vuzp1q_f32
-#define dn__odds vuzp2q_f32
+#define dn__even_lanes vuzp1q_f32
+#define dn__odd_lanes vuzp2q_f32
 #else
 #ifdef __ARM_NEON
 #define DN__TARGET
 #else
 #define DN__TARGET __attribute__((target("arch=armv7-a,fpu=neon")))
 #endif
-#define DN__ROWS 4 /* 4 x 2 sums, 2 weights and 4 inputs take 14 of the 16 registers */
+#define DN__TILE_ROWS 4 /* 4 x 2 sums, 2 weights and 4 inputs take 14 of the 16 registers */
 #define dn__div dn__neon_quotient
 #define dn__fma(a, b, c) vmlaq_f32(c, a, b)
 #define dn__round_nearest(a)                                                                                           \
     vcvtq_f32_s32(vsubq_s32(vcvtq_s32_f32(vaddq_f32(a, vdupq_n_f32(128.5f))), vdupq_n_s32(128)))
-#define dn__evens(a, b) vuzpq_f32(a, b).val[0]
-#define dn__odds(a, b) vuzpq_f32(a, b).val[1]
+#define dn__even_lanes(a, b) vuzpq_f32(a, b).val[0]
+#define dn__odd_lanes(a, b) vuzpq_f32(a, b).val[1]
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB /* the first inclusion */
 /* ARMv7 divides only scalars. */
@@ -38305,7 +38492,7 @@ DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return 
 #define DN__ISA_ID DN_ISA_PORTABLE
 #define DN__FEATURES 0
 #define DN__TARGET
-#define DN__ROWS 6
+#define DN__TILE_ROWS 6
 #define dn__vec dn__portable
 #define dn__add(a, b) ((a) + (b))
 #define dn__sub(a, b) ((a) - (b))
@@ -38314,7 +38501,7 @@ DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return 
 #define dn__fma(a, b, c) ((a) * (b) + (c))
 #if defined(DN__GNU) && (defined(__clang__) || __GNUC__ >= 9) && (!defined(__i386__) || defined(__SSE2__))
 /* The compiler's own vectors, which become SSE2, 32-bit NEON, WebAssembly SIMD or four scalars. */
-#define DN__SHIFT 2
+#define DN__LOG2_LANES 2
 #define dn__load(at) dn__four_at(at)
 #define dn__store(at, a) (*(dn__unaligned *)(at) = (a))
 #define dn__splat(x) dn__four(x, x, x, x)
@@ -38324,8 +38511,8 @@ DN__INLINE float32x4_t dn__neon_quotient(float32x4_t a, float32x4_t b) { return 
 #define dn__round_nearest(a)                                                                                           \
     __builtin_convertvector(__builtin_convertvector((a) + 128.5f, dn__ints) - 128, dn__portable)
 #define dn__ldexp(a, n) (dn__portable)((dn__bits)(a) + ((dn__bits) __builtin_convertvector(n, dn__ints) << 23))
-#define dn__evens(a, b) dn__four((a)[0], (a)[2], (b)[0], (b)[2])
-#define dn__odds(a, b) dn__four((a)[1], (a)[3], (b)[1], (b)[3])
+#define dn__even_lanes(a, b) dn__four((a)[0], (a)[2], (b)[0], (b)[2])
+#define dn__odd_lanes(a, b) dn__four((a)[1], (a)[3], (b)[1], (b)[3])
 #define dn__load_bytes(at) dn__four((at)[0], (at)[1], (at)[2], (at)[3])
 
 #if DN__KERNEL_JOB == DN__INFERENCE_JOB /* the first inclusion */
@@ -38348,7 +38535,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 }
 #endif
 #else
-#define DN__SHIFT 0
+#define DN__LOG2_LANES 0
 #undef dn__vec
 #define dn__vec float
 #define dn__load(at) (*(at))
@@ -38359,15 +38546,15 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__if_above(a, b, yes, no) ((a) > (b) ? (yes) : (no))
 #define dn__round_nearest(a) floorf((a) + .5f)
 #define dn__ldexp(a, n) ldexpf(a, (int)(n))
-#define dn__evens(a, b) ((void)(b), (a))
-#define dn__odds(a, b) ((void)(a), (b))
+#define dn__even_lanes(a, b) ((void)(b), (a))
+#define dn__odd_lanes(a, b) ((void)(a), (b))
 #define dn__load_bytes(at) ((float)*(at))
 #endif
 #endif
 
 /* Each inclusion's functions get the suffix of its instruction set. */
 #ifndef DN__LANES
-#define DN__LANES (1 << DN__SHIFT)
+#define DN__LANES (1 << DN__LOG2_LANES)
 /* Beside AVX2, the portable kernels serve only old CPUs, so they are unrolled less, to save code and compile time. */
 #ifdef DN__WITH_AVX2
 #define DN__IS_FALLBACK (DN__ISA_ID == DN_ISA_PORTABLE)
@@ -38375,10 +38562,10 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define DN__IS_FALLBACK 0
 #endif
 /* The height of the tallest register tile that is one vector wide. */
-#define DN__ONE_VECTOR_ROWS (DN__IS_FALLBACK ? DN__ROWS : DN__ROWS < 6 ? 8 : 12)
+#define DN__ONE_VECTOR_ROWS (DN__IS_FALLBACK ? DN__TILE_ROWS : DN__TILE_ROWS < 6 ? 8 : 12)
 #define dn__leaky DN__ISA(dn__leaky)
 #define dn__exp DN__ISA(dn__exp)
-#define dn__sigmoid DN__ISA(dn__sigmoid)
+#define dn__scaled_sigmoid DN__ISA(dn__scaled_sigmoid)
 #define dn__nonlinear DN__ISA(dn__nonlinear)
 #define dn__apply_nonlinear DN__ISA(dn__apply_nonlinear)
 #define dn__activate_vectors DN__ISA(dn__activate_vectors)
@@ -38424,7 +38611,7 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 #define dn__amx_dot DN__ISA(dn__amx_dot)
 #define dn__amx_begin DN__ISA(dn__amx_begin)
 #define dn__amx_end DN__ISA(dn__amx_end)
-#define dn__quick_swish DN__ISA(dn__quick_swish)
+#define dn__fast_swish DN__ISA(dn__fast_swish)
 #define dn__convert_as DN__ISA(dn__convert_as)
 #define dn__convert DN__ISA(dn__convert)
 #define dn__copy_low DN__ISA(dn__copy_low)
@@ -38458,10 +38645,10 @@ DN__INLINE dn__portable dn__where(dn__ints mask, dn__portable a, dn__portable b)
 DN__INLINE dn__vec dn__leaky(dn__vec x, dn__vec slope) { return dn__vmax(dn__mul(x, slope), x); }
 
 /* e^x = 2^n e^r, with |r| <= ln(2) / 2 and six terms of the series. Within 4e-6, for x from -80 to 80.
- * x is first clamped to lie from -80 to `most`. */
-DN__INLINE dn__vec dn__exp(dn__vec x, float most)
+ * x is first clamped to lie from -80 to `max_x`. */
+DN__INLINE dn__vec dn__exp(dn__vec x, float max_x)
 {
-    x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(most));
+    x = dn__vmin(dn__vmax(x, dn__splat(-80)), dn__splat(max_x));
     dn__vec n = dn__round_nearest(dn__mul(x, dn__splat(1.44269504f))), r = dn__fma(n, dn__splat(-.693147181f), x);
     dn__vec sum = dn__fma(r, dn__splat(1 / 120.f), dn__splat(1 / 24.f));
     sum = dn__fma(r, dn__fma(r, sum, dn__splat(1 / 6.f)), dn__splat(.5f));
@@ -38470,7 +38657,7 @@ DN__INLINE dn__vec dn__exp(dn__vec x, float most)
 }
 
 /* scale * logistic(x) */
-DN__INLINE dn__vec dn__sigmoid(dn__vec scale, dn__vec x)
+DN__INLINE dn__vec dn__scaled_sigmoid(dn__vec scale, dn__vec x)
 {
     return dn__div(scale, dn__add(dn__splat(1), dn__exp(dn__sub(dn__splat(0), x), 80)));
 }
@@ -38499,9 +38686,9 @@ DN__INLINE dn__vec dn__nonlinear(dn__activation activation, dn__vec x)
     if (activation == DN__GELU_ERF)
         return dn__mul(x, dn__normal_cdf(x));
     if (activation == DN__LOGISTIC)
-        return dn__sigmoid(dn__splat(1), x);
+        return dn__scaled_sigmoid(dn__splat(1), x);
     if (activation == DN__SWISH)
-        return dn__sigmoid(x, x);
+        return dn__scaled_sigmoid(x, x);
     if (activation == DN__RELU6)
         return dn__vmin(dn__vmax(x, dn__splat(0)), dn__splat(6));
     /* mish(x) = x tanh(ln(1 + e^x)) = x n / (n + 2), where n = e^x (e^x + 2). Past x = 20 the quotient is 1. */
@@ -38637,10 +38824,10 @@ DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int ch
     for (; squares--; planes += DN__LANES, in += DN__LANES * DN__LANES) {
         dn__vec rows[DN__LANES], next[DN__LANES];
         DN__UNROLLED(i, DN__LANES, rows[i] = dn__load(in + i * DN__LANES));
-        for (int bit = 0; bit < DN__SHIFT; bit++) {
+        for (int bit = 0; bit < DN__LOG2_LANES; bit++) {
             DN__UNROLLED(i, DN__LANES / 2, {
-                next[i] = dn__evens(rows[2 * i], rows[2 * i + 1]);
-                next[DN__LANES / 2 + i] = dn__odds(rows[2 * i], rows[2 * i + 1]);
+                next[i] = dn__even_lanes(rows[2 * i], rows[2 * i + 1]);
+                next[DN__LANES / 2 + i] = dn__odd_lanes(rows[2 * i], rows[2 * i + 1]);
             });
             DN__UNROLLED(i, DN__LANES, rows[i] = next[i]);
         }
@@ -38659,7 +38846,7 @@ DN__KERNEL void dn__softmax_vectors(float *out, size_t out_stride, const float *
     for (size_t i = 0; i < (size_t)vectors; i++) {
         dn__vec shifted = dn__mul(dn__sub(dn__load(in + i * DN__LANES), most), dn__splat(scale));
         /* Below -60 the term is 0, which avoids denormals. */
-        dn__vec term = dn__if_above(dn__splat(-60), shifted, dn__splat(0), dn__exp(shifted, /* most */ 0));
+        dn__vec term = dn__if_above(dn__splat(-60), shifted, dn__splat(0), dn__exp(shifted, /* max_x */ 0));
         dn__store(out + i * out_stride, term);
         sum = dn__add(sum, term);
     }
@@ -38697,13 +38884,15 @@ DN__INLINE void dn__finish_tile(float *out, size_t out_stride, size_t row_stride
 
 /* The GEMM micro-kernel: `count` register tiles of rows x vectors, from row `first` on. Each is initialised,
  * accumulated over all of K, put through the leaky ReLU, and stored. The input is prefetched, and so are the weights of
- * a later call, which advances p->next_weights. `rows` and `vectors` must be constants after inlining. */
+ * a later call, which advances p->next_weights. `rows` and `vectors` must be constants after inlining. The instruction
+ * set's tallest tile has DN__TILE_ROWS rows if it is two vectors wide, and DN__ONE_VECTOR_ROWS if one. DN__IS_FALLBACK
+ * marks the portable kernels in a build that also has AVX2's. */
 DN__INLINE void dn__gemm_tiles(dn__gemm_args *p, int first, int count, int rows, int vectors)
 {
     const int width = vectors * DN__LANES;
     /* K is unrolled through a whole block or not at all, as gcc spills the sums when it is unrolled in part. It also
      * does when AVX-512's tall tiles are unrolled. A tile of few sums is bound by the FMA's latency anyway. */
-    const int unroll = DN__ROWS > 8 || DN__IS_FALLBACK || rows * vectors < DN__ONE_VECTOR_ROWS ? 1 : DN__LANES;
+    const int unroll = DN__TILE_ROWS > 8 || DN__IS_FALLBACK || rows * vectors < DN__ONE_VECTOR_ROWS ? 1 : DN__LANES;
     const size_t in_stride = p->in_stride, out_stride = p->out_stride;
     for (; count--; first += rows) {
         dn__vec sums[12][2]; /* for the tallest tile of any instruction set */
@@ -38742,7 +38931,7 @@ DN__INLINE void dn__gemm_dispatch_vectors(dn__gemm_args *p, int first, int count
 {
     if (p->vectors == 1 && (rows == DN__ONE_VECTOR_ROWS || rows == 4 || rows == 1))
         dn__gemm_tiles(p, first, count, rows, 1);
-    else if (rows <= DN__ROWS)
+    else if (rows <= DN__TILE_ROWS)
         dn__gemm_tiles(p, first, count, rows, 2);
 }
 
@@ -38776,7 +38965,7 @@ DN__KERNEL void dn__gemm(dn__gemm_args *p)
         dn__gemm_dispatch_rows(p, p->rows - rest, rest / 4, 4);
         dn__gemm_dispatch_rows(p, p->rows - rest % 4, rest % 4, 1);
     } else {
-        int tiles = dn__ceil_div(p->rows, DN__ROWS), rows = p->rows / tiles, taller = p->rows % tiles;
+        int tiles = dn__ceil_div(p->rows, DN__TILE_ROWS), rows = p->rows / tiles, taller = p->rows % tiles;
         dn__gemm_dispatch_rows(p, 0, taller, rows + 1);
         dn__gemm_dispatch_rows(p, taller * (rows + 1), tiles - taller, rows);
     }
@@ -38824,16 +39013,16 @@ DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, in
 }
 
 /* The direct convolution of an NCHW input with one or two `vectors` of filters. Cuts the output pixels into register
- * tiles: of `tall` pixels along an image row at a stride of 1 or 2. The leftover pixels, and those of a column or
+ * tiles: of `tile_pixels` along an image row at a stride of 1 or 2. The leftover pixels, and those of a column or
  * another stride, take tiles of four, of which the last overlaps the one before. Fewer than four pixels go singly. */
-DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tall, int vectors)
+DN__INLINE void dn__planar_panel(const dn__planar_args *p, int tile_pixels, int vectors)
 {
     const int stride = p->pixel_stride, is_row = p->out_pixel_stride == DN__LANES;
     int done = 0;
     if (is_row && stride == 1)
-        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 1, DN__LANES);
+        done = dn__planar_tiles(p, 0, p->pixels, tile_pixels, vectors, 1, DN__LANES);
     else if (is_row && stride == 2)
-        done = dn__planar_tiles(p, 0, p->pixels, tall, vectors, 2, DN__LANES);
+        done = dn__planar_tiles(p, 0, p->pixels, tile_pixels, vectors, 2, DN__LANES);
     while (done < p->pixels && p->pixels >= 4)
         done = dn__planar_tiles(p, dn__min(done, p->pixels - 4), p->pixels, 4, vectors, stride, p->out_pixel_stride);
     dn__planar_tiles(p, done, p->pixels, 1, vectors, stride, p->out_pixel_stride);
@@ -38846,7 +39035,7 @@ DN__KERNEL void dn__planar_conv(const dn__planar_args *p)
     if (p->vectors == 1)
         dn__planar_panel(p, DN__ONE_VECTOR_ROWS, 1);
     else
-        dn__planar_panel(p, DN__ROWS, 2);
+        dn__planar_panel(p, DN__TILE_ROWS, 2);
 }
 
 /* -- Depthwise convolution and pooling -- */
@@ -39014,7 +39203,8 @@ DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, 
 
 /* The one-dimensional output transform, A^T: from the positions along one side, `step` floats apart, to m outputs. The
  * positions are those of the interpolation point 0, of each pair of points +p and -p, and for even m of infinity. At a
- * stride of 2, the last is replaced by m products of the middle tap, which need no transform. */
+ * stride of 2, the last is replaced by m products of the middle tap, which need no transform. The factors from `basis`
+ * are one over the denominators of the points' Lagrange polynomials; that of 0 is the product of all -p^2. */
 DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_t step, dn__vec *outputs)
 {
     const int pairs = (m + 1) / 2;
@@ -39122,7 +39312,7 @@ DN__INLINE void dn__winograd_out_sized(const dn__tile_row *tiles, const float *b
 DN__KERNEL void dn__winograd_in(const dn__tile_row *tiles, float *columns)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
-    case 0: dn__winograd_in_sized(tiles, columns, DN__STRIDED_TILE, 2); break;
+    case 0: dn__winograd_in_sized(tiles, columns, DN__STRIDE_2_TILE, 2); break;
     case 2: dn__winograd_in_sized(tiles, columns, 2, 1); break;
     case 4: dn__winograd_in_sized(tiles, columns, 4, 1); break;
     case 5: dn__winograd_in_sized(tiles, columns, 5, 1); break;
@@ -39135,7 +39325,7 @@ DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *fi
                                      size_t out_stride)
 {
     switch (stride == 1 ? m : 0) {
-    case 0: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, DN__STRIDED_TILE, 2); break;
+    case 0: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, DN__STRIDE_2_TILE, 2); break;
     case 2: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 2, 1); break;
     case 4: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 4, 1); break;
     case 5: dn__winograd_weights_sized(row, filters, vectors, out, out_stride, 5, 1); break;
@@ -39148,7 +39338,7 @@ DN__KERNEL void dn__winograd_weights(int m, int stride, int row, const float *fi
 DN__KERNEL void dn__winograd_out(const dn__tile_row *tiles, const float *biases, float slope)
 {
     switch (tiles->stride == 1 ? tiles->m : 0) {
-    case 0: dn__winograd_out_sized(tiles, biases, slope, DN__STRIDED_TILE, 2); break;
+    case 0: dn__winograd_out_sized(tiles, biases, slope, DN__STRIDE_2_TILE, 2); break;
     case 2: dn__winograd_out_sized(tiles, biases, slope, 2, 1); break;
     case 4: dn__winograd_out_sized(tiles, biases, slope, 4, 1); break;
     case 5: dn__winograd_out_sized(tiles, biases, slope, 5, 1); break;
@@ -39160,8 +39350,8 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
     DN__NAME,
     DN__ISA_ID,
     DN__FEATURES,
-    DN__SHIFT,
-    DN__ROWS,
+    DN__LOG2_LANES,
+    DN__TILE_ROWS,
     dn__gemm,
     dn__im2col,
     dn__planar_conv,
@@ -39198,15 +39388,17 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__NAME "avx512-bf16"
 #define DN__TARGET __attribute__((target("avx512bf16,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-bf16")))
 #define DN__LOW_TRAITS                                                                                                 \
-    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_BF16, DN__SHIFT, DN__BF16, DN__AS_STORED, DN__LOW_ROWS, 1, .5f
-#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_BF16 | DN__CPU_AMX, DN__SHIFT, DN__BF16, DN__AS_STORED
+    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_BF16, DN__LOG2_LANES, DN__BF16, DN__AS_STORED, DN__LOW_TILE_ROWS, 1,  \
+        .5f
+#define DN__AMX_TRAITS                                                                                                 \
+    DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_BF16 | DN__CPU_AMX, DN__LOG2_LANES, DN__BF16, DN__AS_STORED
 #define DN__LOW_TYPE DN__BF16
-#define DN__LOW_ROWS 12
+#define DN__LOW_TILE_ROWS 12
 #define dn__quads __m512bh
 #define dn__load_quads(at) ((__m512bh)_mm512_loadu_si512(at))
 #define dn__splat_quad(bits) ((__m512bh)_mm512_set1_epi32(bits))
 #define dn__sums __m512
-#define dn__no_sums _mm512_setzero_ps
+#define dn__zero_sums _mm512_setzero_ps
 #define dn__add_dot _mm512_dpbf16_ps
 #define dn__store_sums _mm512_storeu_ps
 #define dn__load_sums _mm512_loadu_ps
@@ -39227,15 +39419,16 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__NAME "avx512-vnni"
 #define DN__TARGET __attribute__((target("avx512vnni,avx512bw,avx512dq,avx512vl,fma,amx-tile,amx-int8")))
 #define DN__LOW_TRAITS                                                                                                 \
-    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_VNNI, DN__SHIFT, DN__I8, DN__PLUS_128, DN__LOW_ROWS, 1, .5f
-#define DN__AMX_TRAITS DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_VNNI | DN__CPU_AMX, DN__SHIFT, DN__I8, DN__PLUS_128
+    DN_ISA_AVX512, DN__FEATURES | DN__CPU_AVX512_VNNI, DN__LOG2_LANES, DN__I8, DN__PLUS_128, DN__LOW_TILE_ROWS, 1, .5f
+#define DN__AMX_TRAITS                                                                                                 \
+    DN_ISA_AMX, DN__FEATURES | DN__CPU_AVX512_VNNI | DN__CPU_AMX, DN__LOG2_LANES, DN__I8, DN__PLUS_128
 #define DN__LOW_TYPE DN__I8
-#define DN__LOW_ROWS 12
+#define DN__LOW_TILE_ROWS 12
 #define dn__quads __m512i
 #define dn__load_quads _mm512_loadu_si512
 #define dn__splat_quad _mm512_set1_epi32
 #define dn__sums __v16si /* as __m512i, gcc would copy every sum in every step */
-#define dn__no_sums() ((__v16si)_mm512_setzero_si512())
+#define dn__zero_sums() ((__v16si)_mm512_setzero_si512())
 #define dn__add_dot(sums, in, weights) ((__v16si)_mm512_dpbusd_epi32((__m512i)(sums), in, weights))
 #define dn__store_sums(at, a) _mm512_storeu_si512(at, (__m512i)(a))
 #define dn__load_sums(at) _mm512_maskz_cvtepi32_ps(0xffff, _mm512_loadu_si512(at))
@@ -39255,23 +39448,23 @@ static const dn__kernels DN__ISA(dn__inference_table) = {
 #define DN__NAME "avx-vnni"
 #define DN__TARGET __attribute__((target("avxvnni,avx2,fma")))
 #define DN__LOW_TRAITS                                                                                                 \
-    DN_ISA_AVX_VNNI, DN__FEATURES | DN__CPU_AVX_VNNI, DN__SHIFT, DN__I8, DN__PLUS_128, DN__LOW_ROWS, 1, .5f
-#define DN__LOW_ROWS 6
+    DN_ISA_AVX_VNNI, DN__FEATURES | DN__CPU_AVX_VNNI, DN__LOG2_LANES, DN__I8, DN__PLUS_128, DN__LOW_TILE_ROWS, 1, .5f
+#define DN__LOW_TILE_ROWS 6
 #define dn__add_dot(sums, in, weights) ((dn__sums)_mm256_dpbusd_avx_epi32((__m256i)(sums), in, weights))
 #define dn__sums __v8si
-#define dn__no_sums() ((__v8si)_mm256_setzero_si256())
+#define dn__zero_sums() ((__v8si)_mm256_setzero_si256())
 #define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), (__m256i)(a))
 #define dn__write_low(at, a, is_staged) dn__store_low(at, _mm_xor_si128(a, _mm_set1_epi8((char)-(128 * (is_staged)))))
 #else
 #define DN__ISA(name) name##_avx2
 #define DN__NAME "avx2"
 #define DN__TARGET __attribute__((target("avx2,fma")))
-#define DN__LOW_TRAITS DN_ISA_AVX2, DN__FEATURES, DN__SHIFT, DN__I8, DN__WIDENED, DN__LOW_ROWS, 1, .7f
-#define DN__LOW_ROWS 6
+#define DN__LOW_TRAITS DN_ISA_AVX2, DN__FEATURES, DN__LOG2_LANES, DN__I8, DN__WIDENED, DN__LOW_TILE_ROWS, 1, .7f
+#define DN__LOW_TILE_ROWS 6
 #define DN__WIDENS /* as AVX2's sum of two products of bytes saturates. It has Winograd on integers too */
 #define dn__add_dot(sums, in, weights) _mm256_add_epi32(sums, _mm256_madd_epi16(in, weights))
 #define dn__sums __m256i
-#define dn__no_sums _mm256_setzero_si256
+#define dn__zero_sums _mm256_setzero_si256
 #define dn__store_sums(at, a) _mm256_storeu_si256((__m256i *)(at), a)
 #define dn__write_low(at, a, is_staged)                                                                                \
     ((is_staged) ? _mm_storeu_si128((__m128i *)(at), _mm_cvtepi8_epi16(a)) : dn__store_low(at, a))
@@ -39313,14 +39506,14 @@ DN__INLINE __m128i DN__ISA(dn__pack_bytes)(__m256i a)
 #define DN__TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
 #define DN__LOW_TRAITS                                                                                                 \
-    DN_ISA_NEON, DN__FEATURES | DN__CPU_NEON_DOT, DN__SHIFT, DN__I8, DN__AS_STORED, DN__LOW_ROWS, 1, .5f
+    DN_ISA_NEON, DN__FEATURES | DN__CPU_NEON_DOT, DN__LOG2_LANES, DN__I8, DN__AS_STORED, DN__LOW_TILE_ROWS, 1, .5f
 #define DN__LOW_TYPE DN__I8
-#define DN__LOW_ROWS 8
+#define DN__LOW_TILE_ROWS 8
 #define dn__quads int8x16_t
 #define dn__load_quads(at) vld1q_s8((const int8_t *)(at))
 #define dn__splat_quad(bits) vreinterpretq_s8_s32(vdupq_n_s32(bits))
 #define dn__sums int32x4_t
-#define dn__no_sums() vdupq_n_s32(0)
+#define dn__zero_sums() vdupq_n_s32(0)
 #define dn__add_dot(sums, in, weights) vdotq_s32(sums, weights, in)
 #define dn__store_sums(at, a) vst1q_f32(at, vreinterpretq_f32_s32(a))
 #define dn__load_sums(at) vcvtq_f32_s32(vreinterpretq_s32_f32(vld1q_f32(at)))
@@ -39352,7 +39545,8 @@ DN__INLINE void dn__store_quad(char *at, int32_t quad) { memcpy(at, &quad, sizeo
 #endif
 #define DN__STEP_BYTES (4 * DN__LANES / DN__WIDENING) /* of the weights of one vector of filters */
 
-/* Adds to a register tile the dot products of four bytes of each row with one or two vectors of weights. */
+/* Adds to a register tile the dot products of four bytes (a quad) of each row with one or two vectors of weights, which
+ * have a quad in each lane. */
 DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads weights0, dn__quads weights1,
                              size_t row_stride, int rows, int vectors)
 {
@@ -39364,14 +39558,16 @@ DN__INLINE void dn__dot_step(dn__sums sums[][2], const char *in, dn__quads weigh
     });
 }
 
-/* One register tile of rows x vectors, from row `first` on, over all of K. Both sizes are constants after inlining. K
- * has a run for each tap or row of taps, which is stored in chunks of 64 bytes a pixel, and read in steps of four. */
+/* The GEMM's micro-kernel: one register tile of `rows` pixels, from `first` on, by `vectors` of filters, over all of K.
+ * Both sizes are constants after inlining. K is divided into runs, one for each tap or row of taps. A run's input is
+ * stored in chunks of 64 bytes a pixel, and a step is the four bytes that one dot-product instruction takes. The sums
+ * are stored as [vector][DN__DOT_ROWS][lane]. */
 DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
 {
     const char *weights = p->weights, *next_weights = p->next_weights;
     const size_t next_weights_stride = p->next_weights_stride;
-    dn__sums sums[DN__LOW_ROWS][2];
-    DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__no_sums());
+    dn__sums sums[DN__LOW_TILE_ROWS][2];
+    DN__UNROLLED(i, rows * vectors, sums[i % rows][i / rows] = dn__zero_sums());
     for (int run = 0; run < p->runs; run++) {
         const char *chunk = p->in + p->run_offsets[run] + (size_t)first * DN__CHUNK_BYTES;
         for (int steps = p->steps; steps > 0; steps -= DN__CHUNK_STEPS, chunk += p->chunk_stride) {
@@ -39396,13 +39592,13 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
  * tile of half the height if that holds them. Tiles are always whole, so rows past the last are read and written. */
 DN__KERNEL void dn__dot(dn__dot_args *p)
 {
-    for (int first = 0; first < p->rows; first += DN__LOW_ROWS) {
+    for (int first = 0; first < p->rows; first += DN__LOW_TILE_ROWS) {
         if (p->vectors == 1)
-            dn__dot_tile(p, first, DN__LOW_ROWS, 1);
-        else if (p->rows - first > DN__LOW_ROWS / 2)
-            dn__dot_tile(p, first, DN__LOW_ROWS, 2);
+            dn__dot_tile(p, first, DN__LOW_TILE_ROWS, 1);
+        else if (p->rows - first > DN__LOW_TILE_ROWS / 2)
+            dn__dot_tile(p, first, DN__LOW_TILE_ROWS, 2);
         else
-            dn__dot_tile(p, first, DN__LOW_ROWS / 2, 2);
+            dn__dot_tile(p, first, DN__LOW_TILE_ROWS / 2, 2);
     }
 }
 
@@ -39497,7 +39693,7 @@ DN__KERNEL void dn__amx_dot(dn__dot_args *p)
 
 /* x / (1 + 2^t), which is the swish for t = -x log2(e). 2^t = 2^n 2^r, with a cubic for 2^r. Within 5e-4,
  * which is finer than int8 or bf16. */
-DN__INLINE dn__vec dn__quick_swish(dn__vec x, dn__vec t)
+DN__INLINE dn__vec dn__fast_swish(dn__vec x, dn__vec t)
 {
     t = dn__vmin(dn__vmax(t, dn__splat(-100)), dn__splat(100));
     dn__vec n = dn__round_nearest(t), r = dn__sub(t, n);
@@ -39530,7 +39726,7 @@ DN__INLINE void dn__convert_as(const dn__convert_args *args, dn__source source, 
         dn__vec x;
         if (source == DN__FROM_SWISH_SUMS) {
             x = dn__load_sums(floats);
-            x = dn__add(dn__quick_swish(dn__fma(x, scale, bias), dn__fma(x, second_scale, second_bias)), offset);
+            x = dn__add(dn__fast_swish(dn__fma(x, scale, bias), dn__fma(x, second_scale, second_bias)), offset);
         } else if (source == DN__FROM_LEAKY_SUMS) {
             x = dn__load_sums(floats);
             x = dn__vmax(dn__fma(x, scale, dn__add(bias, offset)),
@@ -39628,7 +39824,8 @@ DN__KERNEL void dn__max_pool_low(const dn__window_args *args, float *row)
 
 /* Winograd's one-dimensional input transform, B^T d, on 16-bit integers, to positions that are `step` bytes apart.
  * `stride` is the convolution's. even_p and odd_p are the even and odd terms for the interpolation points +p and -p.
- * Its results are at most 10 times as large as its inputs. */
+ * Its results are at most 10 times as large as its inputs. A position is one element of the transformed tile, and a
+ * dn__quads is a vector of integers. */
 DN__INLINE void dn__int_input_1d(const dn__quads *inputs, char *out, size_t step, int stride)
 {
     dn__quads d[5];
@@ -39681,8 +39878,8 @@ DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const cha
 
 /* One element, at a constant `position`, of Winograd's one-dimensional filter transform G g, on vectors of 16-bit
  * integers. It leaves G's fractions to the output transform, so its result is at most 7 times as large as the
- * weights. */
-DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int stride)
+ * weights. Here a dn__quads is simply such a vector. */
+DN__INLINE dn__quads dn__int_filter_transform_at(int position, const dn__quads *g, int stride)
 {
     if (position == 0 || position == 5)
         return g[position ? 3 - stride : 0];
@@ -39693,7 +39890,8 @@ DN__INLINE dn__quads dn__int_filter_at(int position, const dn__quads *g, int str
 }
 
 /* One row of positions of the filter transform, G g G^T, for a slice of the input channels. `row` must be a constant
- * after inlining. The result always has two vectors of filters, so a single one is written twice. */
+ * after inlining. The result always has two vectors of filters, so a single one is written twice. A position is one of
+ * the transformed values, a step is two input channels, and a dn__quads holds their 16-bit weights in each lane. */
 DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int stride)
 {
     const size_t tap_row_bytes = p->row_stride, tap_column_bytes = p->column_stride;
@@ -39706,24 +39904,24 @@ DN__INLINE void dn__int_filter_row(const dn__int_winograd_args *p, int row, int 
         DN__UNROLLED(x, 3, {
             dn__quads column[3];
             DN__UNROLLED(y, 3, column[y] = dn__load_weights(in + y * tap_row_bytes + x * tap_column_bytes));
-            g[x] = dn__int_filter_at(row, column, stride);
+            g[x] = dn__int_filter_transform_at(row, column, stride);
         });
         DN__UNROLLED(x, DN__INT_FILTER_POSITIONS,
                      dn__store_sums(filters + (size_t)x * DN__INT_FILTER_BYTES + i * DN__VECTOR_BYTES,
-                                    dn__int_filter_at(x, g, stride)));
+                                    dn__int_filter_transform_at(x, g, stride)));
     }
 }
 
 /* The GEMM of one Winograd position, for a register tile of `rows` Winograd tiles and two vectors of filters. `rows`
  * must be a constant after inlining. A group is the channels that fill a vector of 16-bit inputs, and each step of K
- * takes a pair of them. */
+ * takes a pair of them. Quads are a vector with four bytes in each lane: here, one filter's weights for such a pair. */
 DN__INLINE void dn__int_gemm_tile(dn__int_winograd_args *p, const char *in, const char *filters, float *out, int rows)
 {
     const size_t group_stride = p->tiles * DN__VECTOR_BYTES, position_stride = p->position_stride;
     const size_t next_weights_stride = p->next_weights_stride;
     const char *next_weights = p->next_weights;
     dn__sums sums[6][2];
-    DN__UNROLLED(i, 2 * rows, sums[i / 2][i % 2] = dn__no_sums());
+    DN__UNROLLED(i, 2 * rows, sums[i / 2][i % 2] = dn__zero_sums());
     for (int left = p->channels; left > 0; left -= DN__INT_GROUP_CHANNELS, in += group_stride) {
         dn__prefetch_l2(next_weights);
         next_weights += next_weights_stride;
@@ -39737,8 +39935,9 @@ DN__INLINE void dn__int_gemm_tile(dn__int_winograd_args *p, const char *in, cons
 }
 
 /* The one-dimensional output transform of Winograd's F(4, 3) in int32: A^T with G's fractions, times 24, from positions
- * that are `step` apart. Positions 1 and 2 are those of the points +1 and -1, and 3 and 4 those of +2 and -2. The first
- * argument of the integer operations is the bits of a lane. */
+ * (a tile's transformed values) that are `step` apart. Positions 1 and 2 are those of the points +1 and -1, and 3 and 4
+ * those of +2 and -2. Here a dn__quads is a vector of int32, and the first argument of the integer operations is the
+ * bits of a lane. DN__INT_TILE is the 4 outputs, and DN__INT_SPAN the positions: 6, or 9 at a stride of 2. */
 DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, int stride)
 {
     dn__quads m[DN__MAX_SPAN];
@@ -39757,7 +39956,8 @@ DN__INLINE void dn__int_output_1d(const float *in, size_t step, dn__quads *out, 
 
 /* Winograd's output transform of all tiles, on vectors of int32, which dn__quads hold here. Each axis leaves a factor
  * of 24, so it divides by 576 = 9 x 64: with 0x38e38e39, the inverse of 9 modulo 2^32, and a shift. With `accumulate`,
- * it adds to the sums of earlier input channels. */
+ * it adds to the sums of earlier input channels. A tile has n x n products, where n is its span, and gives DN__INT_TILE
+ * x DN__INT_TILE outputs. The 32 that the integer macros take is the bits of a lane. */
 DN__INLINE void dn__int_winograd_output_transform(const dn__int_winograd_args *args, int stride)
 {
     const dn__int_winograd_args p = *args;
@@ -39799,7 +39999,8 @@ DN__INLINE void dn__int_position_gemm(dn__int_winograd_args *p, int position, co
 }
 
 /* Convolves a slice of the input channels, already transformed, with one or two vectors of filters: transforms the
- * filters a row of positions at a time, runs a GEMM for each position, and transforms the products back. */
+ * filters a row of positions at a time, runs a GEMM for each position, and transforms the products back. A position is
+ * one element of the transformed Winograd tile, which has n x n. */
 DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
 {
     const int n = DN__INT_SPAN(p->stride);
@@ -39861,13 +40062,13 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
 #undef DN__LOW_TRAITS
 #undef DN__AMX_TRAITS
 #undef DN__LOW_TYPE
-#undef DN__LOW_ROWS
+#undef DN__LOW_TILE_ROWS
 #undef dn__quads
 #undef dn__load_quads
 #undef dn__load_weights
 #undef dn__splat_quad
 #undef dn__sums
-#undef dn__no_sums
+#undef dn__zero_sums
 #undef dn__add_dot
 #undef dn__store_sums
 #undef dn__load_sums
@@ -39976,7 +40177,7 @@ DN__KERNEL void dn__im2col_planar(const dn__window_args *s, int tap, int first_p
                 dn__store(out + i, dn__load(in + at + i));
         if (stride == 2)
             for (; i < vector_pixels; i += DN__LANES)
-                dn__store(out + i, dn__evens(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
+                dn__store(out + i, dn__even_lanes(dn__load(in + at + 2 * i), dn__load(in + at + 2 * i + DN__LANES)));
         for (; i < count; i++)
             out[i] = (unsigned)(column + i * stride) < (unsigned)valid_width ? in[at + i * stride] : 0;
         for (i = 0; i < count && column + i * stride < 0; i++)
@@ -40084,11 +40285,11 @@ DN__INLINE dn__vec dn__nonlinear_derivative(dn__activation activation, dn__vec x
     const dn__vec zero = dn__splat(0), one = dn__splat(1), two = dn__splat(2);
     if (activation == DN__RELU6)
         return dn__if_above(x, zero, dn__if_above(dn__splat(6), x, one, zero), zero);
-    if (activation == DN__MISH) { /* with n = e (e + 2), it is (n (n + 2) + 4 x e (e + 1)) / (n + 2)^2 */
-        dn__vec e = dn__exp(x, 20), n = dn__mul(e, dn__add(e, two)), m = dn__add(n, two);
+    if (activation == DN__MISH) { /* (n (n + 2) + 4 x e (e + 1)) / (n + 2)^2, with e = exp(x) and n = e (e + 2) */
+        dn__vec e = dn__exp(x, /* x at most */ 20), n = dn__mul(e, dn__add(e, two)), m = dn__add(n, two);
         return dn__div(dn__fma(n, m, dn__mul(dn__mul(dn__splat(4), x), dn__fma(e, e, e))), dn__mul(m, m));
     }
-    dn__vec s = dn__sigmoid(one, x), slope = dn__mul(s, dn__sub(one, s));
+    dn__vec s = dn__scaled_sigmoid(one, x), slope = dn__mul(s, dn__sub(one, s));
     return activation == DN__SWISH ? dn__fma(x, slope, s) : slope;
 }
 
@@ -40173,8 +40374,8 @@ static const dn__training_kernels DN__ISA(dn__training_table) = {
 #undef DN__ISA_ID
 #undef DN__FEATURES
 #undef DN__TARGET
-#undef DN__SHIFT
-#undef DN__ROWS
+#undef DN__LOG2_LANES
+#undef DN__TILE_ROWS
 #undef dn__vec
 #undef dn__load
 #undef dn__store
@@ -40189,8 +40390,8 @@ static const dn__training_kernels DN__ISA(dn__training_table) = {
 #undef dn__if_above
 #undef dn__round_nearest
 #undef dn__ldexp
-#undef dn__evens
-#undef dn__odds
+#undef dn__even_lanes
+#undef dn__odd_lanes
 #undef dn__load_bytes
 #endif /* DN__KERNELS */
 

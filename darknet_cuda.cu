@@ -99,7 +99,7 @@ static __host__ __device__ inline void store_value(const dn__tensor *tensor, siz
 
 /* The magnitude of a value, as far as it bears on its tensor's scale. That of infinity and NaN does not, nor that of
  * the numbers near FLT_MAX that models use in infinity's place: a scale for those would turn all else into 0. */
-static __host__ __device__ inline float ordinary_magnitude(float value)
+static __host__ __device__ inline float magnitude_for_scaling(float value)
 {
     return fabsf(value) < 1e30f ? fabsf(value) : 0;
 }
@@ -161,7 +161,7 @@ static __host__ __device__ inline void store_float_or_half(const dn__tensor &ten
     }
     const float reciprocal = 1 / tensor.scale;
 #ifdef __CUDA_ARCH__
-    record_range(tensor, ordinary_magnitude(value) * reciprocal);
+    record_range(tensor, magnitude_for_scaling(value) * reciprocal);
 #endif
     static_cast<__half *>(tensor.data)[offset] = __float2half(clamp_to_half(value * reciprocal));
 }
@@ -230,7 +230,7 @@ __device__ inline uint4 to_halves(const dn__tensor &t, Vector v, float largest)
         largest = 0;
         UNROLL
         for (int i = 0; i < 8; i++) {
-            largest = fmaxf(largest, ordinary_magnitude(v[i]));
+            largest = fmaxf(largest, magnitude_for_scaling(v[i]));
             v[i] = clamp_to_half(__fdividef(v[i], t.scale));
         }
         record_range(t, __fdividef(largest, t.scale));
@@ -944,9 +944,9 @@ __device__ inline void copy_im2col_chunk(const GemmParams &p, const WindowOrigin
                                          uint4 *to)
 {
     if (P != DN_INT8)
-        cp_async<true>(to, im2col_chunk(p, origin, tap), is_in_src(p, origin, tap));
+        cp_async</* KeepInL1 */ true>(to, im2col_chunk(p, origin, tap), is_in_src(p, origin, tap));
     else if (is_in_src(p, origin, tap))
-        cp_async<true>(to, im2col_chunk(p, origin, tap), true);
+        cp_async</* KeepInL1 */ true>(to, im2col_chunk(p, origin, tap), /* is_valid */ true);
     else
         *to = padding_chunk(p);
 }
@@ -1370,7 +1370,8 @@ __device__ __forceinline__ void main_loop(const GemmParams &p, Tile &tile, int i
     };
 
     wait_for_previous_kernel(p.layer_for_errors);
-    /* running_layer is set only in training, where the next kernel's blocks would crowd onto the idle SMs. */
+    /* running_layer, where a kernel notes its layer for error messages, is set only in training. There the next kernel
+     * must not start early, as its blocks would crowd onto the idle SMs. */
     if (!p.layer_for_errors.running_layer)
         let_next_kernel_start();
 #pragma unroll 1
@@ -1903,7 +1904,7 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
     const int loaded_filter = n_tile * DIRECT_N + g / 2 * 8 + g % 2;
     const uint4 *weights = p.weights + (size_t)(group * p.group_filters + loaded_filter) * p.filter_stride;
     const DirectLoader loader(p, pixel, group);
-    prefetch(p, channel, DIRECT_N / 8);
+    prefetch(p, channel, DIRECT_N / 8); /* the epilogue's scales and biases, and the next convolution's weights */
 
     Accumulator<P> acc[4][4] = {};
     int step = threadIdx.y;
@@ -1951,8 +1952,9 @@ template <dn_precision P> __global__ void __launch_bounds__(DIRECT_THREADS, 2) d
     }
     if (blockDim.y > 1)
         __syncthreads();
-    const RowRange own = {8 * (int)threadIdx.y, filter < p.group_filters ? min(DIRECT_M, p.pixels - pixel) : 0,
-                          8 * (int)blockDim.y};
+    const RowRange own = {/* first */ 8 * (int)threadIdx.y,
+                          /* end */ filter < p.group_filters ? min(DIRECT_M, p.pixels - pixel) : 0,
+                          /* stride */ 8 * (int)blockDim.y};
     store_rows<P, 2>(p, pixel, channel, own, [&](int row) {
         Vector sum = {};
 #pragma unroll 2
@@ -2457,7 +2459,7 @@ __device__ inline size_t index_in_batch(const Operand &operand, int offset)
     return blockIdx.y * operand.tensor.image_stride + offset;
 }
 
-/* Stores one value of the result. As with dn__put, whoever writes the last channel also clears the padding. */
+/* Stores one value of the result. The thread that writes a pixel's last channel also clears its padding channels. */
 __device__ inline void store_element(const StridedParams &p, int offset, float value)
 {
     const size_t index = index_in_batch(p.dst, offset);
@@ -2543,7 +2545,7 @@ __device__ inline void store_along(const StridedParams &p, int offset, BlockAxis
 /* -- Maps -- */
 
 /* dn__apply_function as a call, which keeps the code of the rare functions out of every kernel. */
-__device__ __noinline__ float rare_function(dn__function function, float a, float b, float c, float scale)
+__device__ __noinline__ float apply_function_noinline(dn__function function, float a, float b, float c, float scale)
 {
     return dn__apply_function(function, a, b, c, scale);
 }
@@ -2557,7 +2559,7 @@ __device__ inline float apply_function(dn__function function, float a, float b, 
     case DN__FN_SUBTRACT: return a - b;
     case DN__FN_MULTIPLY: return a * b;
     case DN__FN_MAX: return dn__apply_function(DN__FN_MAX, a, b, c, scale);
-    default: return rare_function(function, a, b, c, scale);
+    default: return apply_function_noinline(function, a, b, c, scale);
     }
 }
 
@@ -2655,7 +2657,8 @@ __global__ void reduce_kernel(const GRID_CONSTANT StridedParams p, int lanes)
         store_element(p, share.at.dst, p.scale * result);
 }
 
-/* DN__OP_ROW_SOFTMAX, with `lanes` threads for each row. After the first of its three passes, the row is in L1. */
+/* DN__OP_ROW_SOFTMAX, with `lanes` threads for each row. A thread's share is every lanes-th value of it. After the
+ * first of its three passes, the row is in L1. */
 __global__ void row_softmax_kernel(const GRID_CONSTANT StridedParams p, int lanes)
 {
     let_next_kernel_start();
@@ -2720,7 +2723,8 @@ struct RadixSelect {
 
 /* Writes the indices of each row's k greatest values, the greatest first, with a block for each row. A radix select
  * finds their keys, and each key's place is the number of those that are greater. A key has 64 bits: the value's, made
- * to sort as an integer, above the complement of its index. */
+ * to sort as an integer, above the complement of its index. `share` is this thread's part of the row, `select.prefix`
+ * is the bytes of the lowest wanted key that are known so far, and take_byte finds the next from the histogram. */
 __global__ void __launch_bounds__(1024) top_k_kernel(const GRID_CONSTANT StridedParams p, int k)
 {
     extern __shared__ uint64_t best[];
@@ -2986,7 +2990,8 @@ struct AttentionSums {
 
 /* DN__OP_ATTENTION as in FlashAttention: the scores never leave the registers. A block has one tile of the result,
  * whose rows are queries and whose columns are the values' channels. Its warps, along y, take the keys in turn, and
- * warp 0 then merges their online softmaxes and divides by the sums of the weights. */
+ * warp 0 then merges their online softmaxes and divides by the sums of the weights. `weigh` is one step of that
+ * softmax, and turns the scores into weights in place. */
 __global__ void __launch_bounds__(THREADS)
     attention_kernel(const GRID_CONSTANT StridedParams p, const WarpTiling tiling)
 {
@@ -2998,7 +3003,8 @@ __global__ void __launch_bounds__(THREADS)
     const int first_query = query_tile * WarpTile::m, first_column = column_tile * WarpTile::n;
     wait_for_previous_kernel(p.layer_for_errors);
 
-    AttentionSums sums = {{}, {0, 0}, {-FLT_MAX, -FLT_MAX}, 0};
+    AttentionSums sums = {/* values */ {}, /* weight_sums */ {0, 0}, /* running maxima */ {-FLT_MAX, -FLT_MAX},
+                          /* padding */ 0};
 #pragma unroll 1
     for (int first_key = threadIdx.y * WarpTile::n; first_key < p.lengths[KEYS];
          first_key += blockDim.y * WarpTile::n) {
@@ -3075,7 +3081,7 @@ struct DecodeParams {
 
 /* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
  * below `raw_threshold`: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's
- * channels, it loads them 8 at a time. */
+ * channels, it loads them 8 at a time. Only a tensor whose type load_vector can read, fp32 or fp16, has range_flags. */
 __device__ inline bool is_below_raw_threshold(const dn__head_grid &grid, int n, int cell, int index,
                                               float raw_threshold)
 {
@@ -3149,7 +3155,7 @@ const int PINNED_CANDIDATES = 1024;
 
 /* The candidates that the GPU has room for: all of one image's, or the first PINNED_CANDIDATES of every image if those
  * are more. */
-int candidate_room(const dn__plan *plan)
+int total_candidate_capacity(const dn__plan *plan)
 {
     return dn__max(plan->max_candidates, plan->options.batch * dn__min(plan->max_candidates, PINNED_CANDIDATES));
 }
@@ -3157,7 +3163,7 @@ int candidate_room(const dn__plan *plan)
 /* The candidate detections that the GPU has room for in each image, when `images` are decoded together. */
 int candidate_capacity(const dn__plan *plan, int images)
 {
-    return dn__min(plan->max_candidates, candidate_room(plan) / dn__max(images, 1));
+    return dn__min(plan->max_candidates, total_candidate_capacity(plan) / dn__max(images, 1));
 }
 
 /* What the host needs to know after a run. There is one copy on the GPU, and one in pinned memory. */
@@ -3263,8 +3269,8 @@ struct Gpu {
     Graph graphs[2];             /* of all ops, and of those that detection needs if they are fewer */
     cudaEvent_t timers[2];       /* before and after an op that is profiled */
     OpState *ops;                /* [op] */
-    cudaGraphNode_t *nodes;      /* [op]: its last node in the graph that is being captured; null without branches */
-    cudaGraphNode_t *waited_for; /* room for the nodes of one op's dependencies */
+    cudaGraphNode_t *last_nodes; /* [op]: its last node in the graph that is being captured; null without branches */
+    cudaGraphNode_t *dependency_nodes; /* room for the nodes of one op's dependencies */
 
     /* Dynamic scaling of fp16 tensors. */
     int storage_count;    /* as in the plan */
@@ -3595,10 +3601,10 @@ struct GemmKernel {
 };
 
 /* Whether a kernel's operands are fp16 or int8. Byte for byte, the tensor cores multiply those equally fast. */
-bool has_narrow_operands(const GemmKernel &kernel) { return values_per_chunk(kernel.precision) > 4; }
+bool is_fp16_or_int8(const GemmKernel &kernel) { return values_per_chunk(kernel.precision) > 4; }
 
 /* Whether a patch GEMM has a producer warp besides its warpgroups. */
-bool has_producer(const GemmKernel &kernel) { return kernel.threads % 128 != 0; }
+bool has_producer_warp(const GemmKernel &kernel) { return kernel.threads % 128 != 0; }
 
 /* The description of a kernel that was instantiated for a type of tile. */
 template <class Tile>
@@ -3892,10 +3898,10 @@ struct GemmProblem {
 /* What the parts of a kind of GEMM kernel cost, in cycles of one SM. */
 struct GemmCosts {
     /* Latency: the time that a block takes alone. */
-    double start;     /* before and after its main loop */
-    double iteration; /* of the main loop */
-    double stall;     /* added to an iteration, for a pipeline that loads one stage ahead */
-    double epilogue;  /* for each value that a thread stores */
+    double start;      /* before and after its main loop */
+    double iteration;  /* of the main loop */
+    double load_stall; /* added to an iteration, for a pipeline that loads one stage ahead */
+    double epilogue;   /* for each value that a thread stores */
     /* Throughput: the time for which a block keeps the SM from others. */
     double multiply_adds_per_cycle, bytes_per_cycle;
     double per_tile_element; /* for each of the tile's */
@@ -3917,23 +3923,23 @@ const GemmCosts TF32_MMA_COSTS = {3700, 420, 380, 82, 370, 44, .12, 7.6, 2700, 2
 /* The costs of weight gradients, of fp32, and of GPUs before Hopper, among which only the multiply-adds differ. */
 const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
 
-/* The cost model's constants for a kernel on a GPU. */
+/* The cost model's constants for a kernel on a GPU. Narrow operands are fp16 or int8. */
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
     GemmCosts costs = GENERAL_COSTS;
-    if (has_narrow_operands(kernel))
+    if (is_fp16_or_int8(kernel))
         costs.multiply_adds_per_cycle = gpu->target.has_wgmma ? 2100 : 900;
     if (kernel.method != METHOD_IMPLICIT) {
         costs = kernel.method == METHOD_PATCH ? PATCH_COSTS : DIRECT_COSTS;
-        costs.multiply_adds_per_cycle /= has_narrow_operands(kernel) ? 1 : 2;
+        costs.multiply_adds_per_cycle /= is_fp16_or_int8(kernel) ? 1 : 2;
     } else if (kernel.needs_wgmma) {
         costs = kernel.precision == DN_TF32 ? TF32_WGMMA_COSTS : costs;
     } else if (kernel.precision == DN_FP32 || gpu->target.arch < 750) {
         /* On the CUDA cores, a larger tile loads less for each multiply-add. */
         costs.multiply_adds_per_cycle = 40 + kernel.tile_m * kernel.tile_n / 230.;
     } else if (!kernel.is_weight_gradient && gpu->target.arch >= 900) {
-        costs = has_narrow_operands(kernel) ? FP16_COSTS : TF32_MMA_COSTS;
-        costs.multiply_adds_per_cycle *= has_narrow_operands(kernel) && !gpu->target.has_wgmma ? .6 : 1;
+        costs = is_fp16_or_int8(kernel) ? FP16_COSTS : TF32_MMA_COSTS;
+        costs.multiply_adds_per_cycle *= is_fp16_or_int8(kernel) && !gpu->target.has_wgmma ? .6 : 1;
     }
     return costs;
 }
@@ -3945,14 +3951,14 @@ double blocks_by_registers(const GemmKernel &kernel, double threads)
     if (kernel.method == METHOD_DIRECT)
         return 512 / threads;
     if (kernel.method == METHOD_PATCH) /* as in its launch bounds */
-        return has_producer(kernel) && kernel.tile_n == 128 ? 1 : 256 / kernel.tile_m;
+        return has_producer_warp(kernel) && kernel.tile_n == 128 ? 1 : 256 / kernel.tile_m;
     const double sums = (double)kernel.tile_m * kernel.tile_n / kernel.threads;
     return 65536 / (threads * ((kernel.needs_wgmma && kernel.precision == DN_FP32 ? 2.5 : 1) * sums + 56));
 }
 
 /* The cost model: a GEMM's cycles, as a smooth maximum (hypot) of a latency bound and a throughput bound, plus the
  * reduction of split-K. A K tile is 64 values of fp16 or 32 of fp32, and CUDA keeps 1,024 bytes of shared memory for
- * each block. The other factors are estimates. */
+ * each block. The other factors are estimates. The `costs` are in cycles of one SM, but for the two rates. */
 double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmConfig &config)
 {
     const GemmKernel &kernel = problem.kernel;
@@ -3967,10 +3973,10 @@ double estimate_cycles(const Gpu *gpu, const GemmProblem &problem, const GemmCon
     const double by_shared_memory = gpu->shared_bytes_per_sm / (problem.shared_bytes(config) + 1024.);
     const double resident = fmax(floor(fmin(fmin(blocks, by_shared_memory), blocks_by_registers(kernel, threads))), 1);
 
-    double iteration = costs.iteration + costs.stall / (config.stages - 1);
-    if (is_patch && !has_producer(kernel))
+    double iteration = costs.iteration + costs.load_stall / (config.stages - 1);
+    if (is_patch && !has_producer_warp(kernel))
         iteration *= 1.6;
-    const double multiplying = tile_elements * (has_narrow_operands(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
+    const double multiplying = tile_elements * (is_fp16_or_int8(kernel) ? 64 : 32) / costs.multiply_adds_per_cycle;
     const double loading = problem.iteration_bytes() / costs.bytes_per_cycle;
     const double latency =
         ceil(blocks / resident) * (iterations * iteration + costs.start + costs.epilogue * tile_elements / threads);
@@ -4002,7 +4008,7 @@ int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
         return 0;
     if (problem.kernel.method == METHOD_PATCH) /* larger clusters are hard to place */
         return attempt <= 4 && problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count ? attempt : 0;
-    const size_t limit = SPLIT_K_WORKSPACE_LIMIT / (has_narrow_operands(problem.kernel) ? 1 : 2);
+    const size_t limit = SPLIT_K_WORKSPACE_LIMIT / (is_fp16_or_int8(problem.kernel) ? 1 : 2);
     const bool fits =
         !is_lean && problem.tiles() <= (size_t)MAX_SPLIT_TILES && problem.workspace_bytes(attempt) <= limit;
     return fits ? attempt : 0;
@@ -4024,7 +4030,7 @@ template <class Use> void for_each_config(const dn__plan *plan, const GemmProble
         max_stages = 2; /* more are of no use without asynchronous copies */
     GemmConfig config = {};
     config.kernel = &problem.kernel;
-    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && has_narrow_operands(problem.kernel));
+    config.is_async = problem.kernel.needs_wgmma || (gpu->target.has_wgmma && is_fp16_or_int8(problem.kernel));
     for (int attempt = 1; attempt <= 16; attempt++) {
         config.splits = splits_to_try(plan, problem, attempt);
         if (!config.splits)
@@ -4063,7 +4069,9 @@ GemmChoice best_config(const dn__plan *plan, const dn__op &conv, const GemmKerne
     return best;
 }
 
-/* The parameters of one phase of a convolution, but for those that depend on the GemmConfig. */
+/* The parameters of one phase of a convolution, but for those that depend on the GemmConfig. Strides are in chunks.
+ * `group_chunks` hold one group's channels of a pixel, and `filter_chunks` all the input that one output reads. A
+ * planar input is fp32 without vectors of channels, as NCHW is. */
 GemmParams gemm_params(const Gpu *gpu, const dn__op &conv, const GemmProblem &problem, const Phase &x, const Phase &y)
 {
     /* K takes all taps of one span, a range of the channels, before the next span. If a pixel's channels are whole K
@@ -4123,8 +4131,11 @@ cudaError_t launch_patch_gemm(const Gpu *gpu, LaunchConfig launch_config, const 
                               const GemmConfig &config, const GemmParams &p)
 {
     const uint64_t channels = dn__round_up(p.src.c, 8), pixels = p.pixels;
-    PatchParams patch = {
-        {}, {}, problem.box_rows, problem.patch_rows, fast_divmod(problem.taps), problem.patches(config), {}};
+    PatchParams patch = {};
+    patch.box_rows = problem.box_rows;
+    patch.patch_rows = problem.patch_rows;
+    patch.taps = fast_divmod(problem.taps);
+    patch.patches = problem.patches(config); /* that shared memory has room for */
     for (int tap = 0, size = p.x.window.size; tap < problem.taps; tap++)
         patch.tap_rows[tap] = tap / size * p.y.window.dilation * p.src.w + tap % size * p.x.window.dilation;
     if (!encode_tensor_map(&patch.pixels, p.src.type, p.src.data, {channels, pixels, 1}, p.pixel_stride,
@@ -4350,13 +4361,13 @@ __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, F
 
 /* Applies the epilogue to the integer sums, [pixel][filter], of the pixels from `first_pixel` on. There is a thread for
  * each vector. */
-__global__ void integer_epilogue_kernel(const GemmParams p, int first_pixel, int vectors, FastDivmod pixel_vectors,
+__global__ void integer_epilogue_kernel(const GemmParams p, int first_pixel, int vectors, FastDivmod vectors_per_pixel,
                                         const int *sums)
 {
     if (thread_index() >= (size_t)vectors)
         return;
     int vector = (int)thread_index();
-    const int pixel = first_pixel + pixel_vectors.divmod(vector);
+    const int pixel = first_pixel + vectors_per_pixel.divmod(vector);
     Vector v;
     UNROLL
     for (int i = 0; i < 8; i++)
@@ -4413,7 +4424,7 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
     const int dst_stride = (int)conv.dst.pixel_stride,
               im2col_stride = is_pointwise(conv) ? (int)p.src.pixel_stride : fan_in;
     const float alpha = library_alpha(plan), zero = 0, one = 1;
-    const int integer_zero = 0, integer_one = 1, pixel_vectors = p.group_filters / 8;
+    const int integer_zero = 0, integer_one = 1, vectors_per_pixel = p.group_filters / 8;
     if (api.set_workspace(gpu->cublas, gpu->workspace + problem.cublas_workspace_offset, CUBLAS_WORKSPACE_BYTES))
         return false;
     for (int first = 0; first < p.pixels; first += problem.pixels_at_once) {
@@ -4440,9 +4451,9 @@ bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &stat
                               type, im2col_stride, dst, type, dst_stride, first ? &one : &zero, gpu->workspace,
                               CUDA_R_32F, fan_in, compute, CUBLAS_GEMM_DEFAULT);
         if (status ||
-            (is_int8_conv(op) &&
-             launch(gpu, linear_grid((size_t)pixels * pixel_vectors, AFTER_PREVIOUS), integer_epilogue_kernel, p, first,
-                    pixels * pixel_vectors, fast_divmod(pixel_vectors), reinterpret_cast<const int *>(gpu->workspace))))
+            (is_int8_conv(op) && launch(gpu, linear_grid((size_t)pixels * vectors_per_pixel, AFTER_PREVIOUS),
+                                        integer_epilogue_kernel, p, first, pixels * vectors_per_pixel,
+                                        fast_divmod(vectors_per_pixel), reinterpret_cast<const int *>(gpu->workspace))))
             return false;
     }
     return op.kind != DN__OP_CONV || is_int8_conv(op) || !launch_library_epilogue(plan, op, images);
@@ -4536,7 +4547,8 @@ bool cudnn_set_descriptors(const dn__plan *plan, const dn__op &op, int images)
            h == op.dst.h && w == op.dst.w;
 }
 
-/* Library::accept: picks the first algorithm by cuDNN's heuristics whose workspace fits. */
+/* Whether cuDNN can run a convolution (the callback Library::accept). If so, picks the first algorithm by cuDNN's
+ * heuristics whose workspace fits, and reserves that workspace. */
 bool cudnn_accept(const dn__plan *plan, const dn__op &op, OpState *state)
 {
     Gpu *gpu = gpu_of(plan);
@@ -4565,7 +4577,7 @@ bool cudnn_accept(const dn__plan *plan, const dn__op &op, OpState *state)
 bool cudnn_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
-    const float alpha = library_alpha(plan), beta = 0;
+    const float alpha = library_alpha(plan), beta = 0; /* alpha keeps sums in fp16 from overflowing */
     return cudnn_set_descriptors(plan, op, images) &&
            !cudnnConvolutionForward(gpu->cudnn, &alpha, gpu->cudnn_src, op.src[0].data, gpu->cudnn_filters,
                                     packed_weights(op), gpu->cudnn_conv,
@@ -5001,7 +5013,7 @@ StridedParams strided_params(const Gpu *gpu, const dn__op &op, int row_axes)
         p.src[i] = operand_of(gpu, loops, row_axes, op.src[i], loops.src[i]);
     p.dst = operand_of(gpu, loops, row_axes, op.dst, loops.dst);
     p.outer_rank = loops.rank - row_axes;
-    p.rows = dn__loop_count(&loops, p.outer_rank);
+    p.rows = dn__outer_loop_count(&loops, p.outer_rank);
     for (int i = 0; i < p.outer_rank; i++)
         p.outer_lengths[i] = fast_divmod(loops.shape[p.outer_rank - 1 - i]);
     for (int i = 0; i < ROW_AXES; i++)
@@ -5272,8 +5284,8 @@ void configure_matmul(dn__plan *, dn__op *, OpState *) {}
 bool launched_by_cublas(const dn__plan *, const dn__op &, const OpState &, int) { return false; }
 #endif
 
-/* Queues matmul_kernel, which has a warp for each tile. If there are tiles for all SMs, a block has up to four, which
- * find their B in L1. */
+/* Queues matmul_kernel, which has a warp for each tile. A block has 1, 2 or 4 warps, which find their B in L1:
+ * threads_for gives the most that still leave a block for each SM. */
 cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     if (launched_by_cublas(plan, op, state, images))
@@ -5514,7 +5526,8 @@ cudaPointerAttributes attributes_of(const void *address)
     return attributes;
 }
 
-/* Uploads `count` rows of an image's plane from `first` on, without their gaps. Pinned ones need no staging. */
+/* Uploads `count` rows of an image's plane from `first` on, without their gaps. Pinned ones need no staging. Others are
+ * staged in pinned memory, from which a kernel copies them (BY_KERNEL), instead of the copy engine. */
 dn_status upload_plane(dn__plan *plan, char *to, const dn__plane &plane, int first, int count, dn_error *error)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5660,8 +5673,8 @@ dn_status find_branches(dn__plan *plan, dn_error *error)
     int *before, *after; /* [op]: the ops on the longest path that leads to it, and on the longest that follows it */
     DN__TRY(allocate_on_host(plan, count, &before, error));
     DN__TRY(allocate_on_host(plan, count, &after, error));
-    DN__TRY(allocate_on_host(plan, count, &gpu->nodes, error));
-    DN__TRY(allocate_on_host(plan, count, &gpu->waited_for, error));
+    DN__TRY(allocate_on_host(plan, count, &gpu->last_nodes, error));
+    DN__TRY(allocate_on_host(plan, count, &gpu->dependency_nodes, error));
     int longest = 0;
     for (int i = 0; i < count; i++) {
         for (int j = 0; j < i; j++)
@@ -5758,7 +5771,7 @@ bool must_wait(const dn__plan *plan, int later, int earlier)
 dn_status find_dependencies(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
-    for (int i = 0; gpu->nodes && i < plan->op_count; i++) {
+    for (int i = 0; gpu->last_nodes && i < plan->op_count; i++) {
         bool is_ancestor[MAX_BRANCHING_OPS] = {};
         int found[MAX_BRANCHING_OPS], count = 0;
         for (int j = i - 1; j >= 0; j--) {
@@ -5782,9 +5795,9 @@ cudaError_t begin_captured_op(const dn__plan *plan, int index)
 {
     const Gpu *gpu = gpu_of(plan);
     const OpState &state = gpu->ops[index];
-    cudaGraphNode_t *nodes = gpu->waited_for;
+    cudaGraphNode_t *nodes = gpu->dependency_nodes;
     for (int i = 0; i < state.dependency_count; i++)
-        nodes[i] = gpu->nodes[state.dependencies[i]];
+        nodes[i] = gpu->last_nodes[state.dependencies[i]];
 #if CUDART_VERSION >= 13000
     return cudaStreamUpdateCaptureDependencies(gpu->stream, nodes, nullptr, state.dependency_count,
                                                cudaStreamSetCaptureDependencies);
@@ -5808,7 +5821,7 @@ cudaError_t end_captured_op(const Gpu *gpu, int index)
 #endif
     if (count != 1)
         return cudaErrorStreamCaptureInvalidated;
-    gpu->nodes[index] = *nodes;
+    gpu->last_nodes[index] = *nodes;
     return cudaSuccess;
 }
 
@@ -5824,14 +5837,15 @@ const double TUNING_MARGIN = 1.5; /* what the cost model finds slower than its b
 
 /* A convolution with the weights that it runs on. In training with the memory-saving option `lean`, those are packed
  * into the workspace just before it runs. */
-dn__op with_weights(const Gpu *gpu, dn__op op)
+dn__op with_weights_address(const Gpu *gpu, dn__op op)
 {
     if (gpu->pack_on_demand)
         op.weights = gpu->workspace;
     return op;
 }
 
-/* Queues one of the plan's ops. */
+/* Queues one of the plan's ops. When training saves memory, pack_on_demand first packs a convolution's weights into the
+ * workspace, and with_weights_address points the op at them. */
 cudaError_t launch_op(const dn__plan *plan, int index, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5841,7 +5855,7 @@ cudaError_t launch_op(const dn__plan *plan, int index, int images)
         return state.algorithm->launch(plan, op, state, images);
     if (gpu->pack_on_demand)
         CUDA_TRY(gpu->pack_on_demand(plan, op, state));
-    return state.algorithm->launch(plan, with_weights(gpu, op), state, images);
+    return state.algorithm->launch(plan, with_weights_address(gpu, op), state, images);
 }
 
 /* Keeps the GPU busy while the host queues kernels, so that their time is not that of the host's launches. */
@@ -5954,7 +5968,7 @@ bool use_cached_choice(const dn__plan *plan, int index)
     bool is_found = false;
     for (int i = 0; !is_found && i < MAX_TUNING_LINES && fgets(line, sizeof line, file); i++)
         if (!strncmp(line, key, TUNING_KEY_LENGTH))
-            for_each_candidate(plan, plan->ops[index], INFINITY, [&](const Candidate &candidate) {
+            for_each_candidate(plan, plan->ops[index], /* max slowdown */ INFINITY, [&](const Candidate &candidate) {
                 is_found |= !strcmp(line + TUNING_KEY_LENGTH, candidate.name) && use_candidate(plan, index, candidate);
             });
     fclose(file);
@@ -6070,15 +6084,16 @@ void destroy_graphs(Gpu *gpu)
     }
 }
 
-/* Queues a run's ops for a full batch, while the stream is being captured. */
+/* Queues a run's ops for a full batch, while the stream is being captured into a CUDA graph. In a plan with parallel
+ * branches, it notes each op's last node in that graph, and makes the op wait only for those that it depends on. */
 cudaError_t capture_ops(const dn__plan *plan)
 {
     Gpu *gpu = gpu_of(plan);
     for (int i = 0; i < ops_to_run(plan); i++) {
-        if (gpu->nodes)
+        if (gpu->last_nodes)
             CUDA_TRY(begin_captured_op(plan, i));
         CUDA_TRY(launch_op(plan, i, plan->options.batch));
-        if (gpu->nodes)
+        if (gpu->last_nodes)
             CUDA_TRY(end_captured_op(gpu, i));
     }
     return cudaSuccess;
@@ -6548,6 +6563,8 @@ __global__ void __launch_bounds__(Tile::threads) weight_gradient_kernel(const Ge
         inputs.load(p, first_pixel, stage);
     });
 
+    /* tile.acc has mma's layout: of each 16 weights by 8 filters, a lane holds weights lane / 4 and lane / 4 + 8, for
+     * two consecutive filters. A chunk is chunk_values elements, and filter_weights is the length of one filter. */
     const int lane = threadIdx.x % 32, filter = n_tile * Tile::n + lane % 4 * 2;
     const int filter_weights = p.filter_chunks * Tile::chunk_values;
     float *sums =
@@ -6766,7 +6783,7 @@ struct ChannelTransfer {
 
 /* Dropout, and the backward passes of an activation, an add and a copy:
  *   dst = src[1] + factor * src[0], where src[0] is first multiplied by the dropout mask or the activation's derivative
- */
+ * `transfer` gives the factor, and the range of src[0]'s channels that is added to a range of dst's. */
 __global__ void training_elementwise_kernel(const GRID_CONSTANT dn__op op, const GRID_CONSTANT dn__train_state train,
                                             const ChannelTransfer transfer, const VectorIndexer indexer,
                                             const LayerMarker layer_for_errors)
@@ -7029,7 +7046,7 @@ template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(const GRID_CONSTANT ReductionParams p)
 {
     wait_for_previous_kernel(p.layer_for_errors);
-    const BatchNormCoefficients norm(p, nullptr);
+    const BatchNormCoefficients norm(p, /* backward terms */ nullptr);
     Vector sums = {}, centred_sums = {};
     for_each_pixel<Half, true, LAST_TO_FIRST>(p, p.op.src[0], p.op.src[2], [&](int, Vector g, const Vector &x) {
         activate_backward(p.op.activation, norm.normalize(x), g);
@@ -7079,7 +7096,8 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
 }
 
 /* Adds to the delta of each weight of a depthwise convolution the sum, over all pixels, of the output's delta times the
- * input under that tap. Here p.op.dst holds that delta. The grid's z runs over the taps. */
+ * input under that tap, which is the weight's position in the window. Here p.op.dst holds that delta, and the second
+ * tensor of for_each_pixel is not read. The grid's z runs over the taps. Each divmod leaves the remainder in x. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7142,7 +7160,7 @@ struct Training {
 
 /* The parameters of a kernel that sums each of `channels` over the whole batch, at `image_pixels` pixels an image. A
  * loss passes its items as the pixels, and its statistics as the channels. */
-ReductionParams reduction_of(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
+ReductionParams reduction_params(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
 {
     const Gpu *gpu = gpu_of(plan);
     ReductionParams p = {};
@@ -7181,7 +7199,7 @@ bool supports_batch_norm(const dn__plan *plan, const dn__op &op)
 cudaError_t launch_batch_norm(const dn__plan *plan, const dn__op &op, const OpState &, int)
 {
     const Gpu *gpu = gpu_of(plan);
-    const ReductionParams p = reduction_of(plan, op, op.dst.h * op.dst.w, op.dst.c);
+    const ReductionParams p = reduction_params(plan, op, op.dst.h * op.dst.w, op.dst.c);
     const bool is_half = plan->precision == DN_FP16;
     const auto statistics = is_half ? batch_norm_statistics_kernel<true> : batch_norm_statistics_kernel<false>;
     auto forward = is_half ? batch_norm_forward_kernel<true, false> : batch_norm_forward_kernel<false, false>;
@@ -7203,7 +7221,7 @@ bool supports_batch_norm_backward(const dn__plan *plan, const dn__op &op)
 cudaError_t launch_batch_norm_backward(const dn__plan *plan, const dn__op &op, const OpState &, int)
 {
     const Gpu *gpu = gpu_of(plan);
-    const ReductionParams p = reduction_of(plan, op, op.dst.h * op.dst.w, op.dst.c);
+    const ReductionParams p = reduction_params(plan, op, op.dst.h * op.dst.w, op.dst.c);
     const LaunchConfig config = reduction_grid(gpu, p, /* blocks_per_sm */ 2, /* min_pixels */ 4);
     const bool is_half = plan->precision == DN_FP16;
     const auto sums = is_half ? batch_norm_backward_sums_kernel<true> : batch_norm_backward_sums_kernel<false>;
@@ -7222,7 +7240,7 @@ cudaError_t launch_bias_gradient(const dn__plan *plan, const dn__op &conv)
     if (conv.conv.biases_offset < 0)
         return cudaSuccess;
     const Gpu *gpu = gpu_of(plan);
-    const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
+    const ReductionParams p = reduction_params(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
     const auto kernel = plan->precision == DN_FP16 ? bias_gradient_kernel<true> : bias_gradient_kernel<false>;
     return launch(gpu, reduction_grid(gpu, p, /* blocks_per_sm */ 4, /* min_pixels */ 8), kernel, p);
 }
@@ -7242,7 +7260,7 @@ cudaError_t launch_depthwise_gradient(const dn__plan *plan, const dn__op &op, co
 {
     const Gpu *gpu = gpu_of(plan);
     const dn__op conv = dn__forward_conv(&op);
-    const ReductionParams p = reduction_of(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
+    const ReductionParams p = reduction_params(plan, conv, conv.dst.h * conv.dst.w, conv.dst.c);
     const auto kernel = plan->precision == DN_FP16 ? depthwise_gradient_kernel<true> : depthwise_gradient_kernel<false>;
     CUDA_TRY(launch_bias_gradient(plan, conv));
     const int taps = conv.x.size * conv.y.size;
@@ -7296,7 +7314,7 @@ cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const
         with_fp16_scale(gpu, conv.src[0]).scale * with_fp16_scale(gpu, conv.dst).scale / gpu->loss_scale;
     const int count = conv.dst.c * dn__fan_in(&conv);
     const int block_y = splits < 32 ? 1 : 8, block_x = THREADS / block_y;
-    const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), 0,
+    const LaunchConfig config = {dim3(dn__ceil_div(count, block_x)), dim3(block_x, block_y), /* shared_bytes */ 0,
                                  by_library ? AFTER_PREVIOUS : MAY_START_EARLY};
     return launch(gpu, config, weight_gradient_reduce_kernel, packing, splits, scale,
                   plan->train->deltas + conv.conv.weights_offset, count, layer_for_errors_of(gpu, op));
@@ -7398,7 +7416,7 @@ bool supports_loss(const dn__plan *, const dn__op &op) { return op.kind == DN__O
 cudaError_t launch_loss(const dn__plan *plan, const dn__op &op, const OpState &, int)
 {
     const Gpu *gpu = gpu_of(plan);
-    ReductionParams p = reduction_of(plan, op, dn__loss_items(&op), sizeof(dn__loss_stats) / sizeof(float));
+    ReductionParams p = reduction_params(plan, op, dn__loss_items(&op), sizeof(dn__loss_stats) / sizeof(float));
     p.op.dst.scale /= gpu->loss_scale;
     return launch(gpu, reduction_grid(gpu, p, 8, 1), loss_kernel, p, plan->input);
 }
@@ -7486,14 +7504,16 @@ __global__ void update_kernel(const GRID_CONSTANT dn__train_state train, const L
         dn__update_at(&train, &params, &parameters, parameters.first + i);
 }
 
-/* The training backend's `update`: queues the optimiser's step for all parameters. */
+/* The training backend's `update`: queues the optimiser's step for all parameters, with a block for each param chunk,
+ * which is a range of one parameter's floats. The marker keeps the message of a fault from blaming any layer. */
 dn_status update(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
     const Gpu *gpu = gpu_of(plan);
     if (!plan->train->param_chunk_count)
         return DN_OK;
-    const LaunchConfig config = {dim3(plan->train->param_chunk_count), dim3(THREADS), 0, AFTER_PREVIOUS};
+    const LaunchConfig config = {dim3(plan->train->param_chunk_count), dim3(THREADS), /* shared_bytes */ 0,
+                                 AFTER_PREVIOUS};
     return check(gpu, launch(gpu, config, update_kernel, *plan->train, marker_outside_layers(gpu)),
                  "update the weights", error);
 }
@@ -7516,7 +7536,8 @@ struct RepackJob {
 };
 
 /* Packs convolutions from the fp32 parameters, padding included. The grid's y runs over the jobs, and there is a warp
- * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. */
+ * for each filter. No batch norm is folded into these weights, so they fit fp16 with a filter scale of 1. A job is one
+ * convolution with its packed layout. A planar input is fp32 without vectors of channels, as NCHW is. */
 __global__ void repack_kernel(const RepackJob *jobs, const float *parameters, const LayerMarker layer_for_errors)
 {
     wait_for_previous_kernel(layer_for_errors);
@@ -7573,7 +7594,7 @@ dn_status upload_repack_jobs(dn__plan *plan, dn_error *error)
         if (op.kind != DN__OP_CONV || op.shares_weights)
             continue;
         gpu->ops[i].repack_job = count;
-        jobs[count++] = {op, packing_of(with_weights(gpu, op), plan->precision)};
+        jobs[count++] = {op, packing_of(with_weights_address(gpu, op), plan->precision)};
     }
     training->repack_job_count = count;
     return upload(plan, training->repack_jobs, jobs, count * sizeof *jobs, error);
@@ -7953,8 +7974,8 @@ dn_status open_plan(dn__plan *plan, dn_error *error)
     memcpy(&plan->device_id, properties.uuid.bytes, sizeof plan->device_id);
     plan->precision = precision_for(plan, properties, gpu->target.arch);
     plan->block_shift = plan->precision == DN_INT8 ? 4 : 3; /* channels are padded to a multiple of 16, or of 8 */
-    plan->float_convs_may_round = 1;
-    plan->threads = 4; /* enough to fill the bus with uploads */
+    plan->float_convs_may_round = 1; /* a convolution that multiplies floats can store its result in int8 */
+    plan->threads = 4;               /* enough to fill the bus with uploads */
     return DN_OK;
 }
 
@@ -7981,15 +8002,15 @@ size_t partition_scratch(const dn__plan *plan, char *memory)
     gpu->finished_blocks = scratch.allocate<unsigned>(MAX_SPLIT_TILES);
     gpu->device_results.counts = scratch.allocate<int>(plan->options.batch);
     gpu->device_results.range_flags = scratch.allocate<int>(gpu->storage_count * FLAGS_PER_TENSOR);
-    gpu->device_results.candidates = scratch.allocate<dn_detection>(candidate_room(plan));
+    gpu->device_results.candidates = scratch.allocate<dn_detection>(total_candidate_capacity(plan));
     gpu->device_staging = scratch.allocate<char>(STAGING_BYTES);
 #ifndef DARKNET_NO_TRAINING
     static_assert(MAX_REDUCTION_BLOCKS <= MAX_SPLIT_TILES, "the reductions use split-K's counters");
     if (plan->train)
         allocate_training_scratch(gpu->training, &scratch);
 #endif
-    allocate_branch_scratch(plan, &scratch);
-    gpu->rounded_input = scratch.allocate<char>(gpu->rounded_input_bytes);
+    allocate_branch_scratch(plan, &scratch); /* tensors inside the CUDA graph's parallel branches */
+    gpu->rounded_input = scratch.allocate<char>(gpu->rounded_input_bytes); /* a convolution's input, as int8 */
     gpu->workspace = scratch.allocate<char>(gpu->workspace_bytes);
     return scratch.used;
 }
@@ -8131,8 +8152,8 @@ dn_status prepare(dn__plan *plan, dn_error *error)
         DN__TRY(launch_ops(plan, plan->options.batch, error));
     }
     DN__TRY(fetch_results(plan, /* first */ 0, /* images */ 0, error)); /* waits for the warm-up */
-    clear_range_flags(gpu);
-    graph_for_run(plan);
+    clear_range_flags(gpu); /* of any fp16 overflow or underflow in the warm-up */
+    graph_for_run(plan);    /* captures the CUDA graph */
     return DN_OK;
 }
 
