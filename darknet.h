@@ -586,7 +586,7 @@ DARKNET_API dn_status dn_detect_batch(dn_net *net, const dn_image *images, int c
 DARKNET_API dn_status dn_decode(dn_net *net, int index, const dn_detect_options *options, dn_detections *found,
                                 dn_error *error);
 
-/* Lends the embedding_size values of a detection in image `index` of the last run, until the next such call. */
+/* Lends the embedding_size values of a detection in image `index` of the last run, until the next run or such call. */
 DARKNET_API dn_status dn_net_embedding(dn_net *net, int index, const dn_detection *detection, const float **values,
                                        dn_error *error);
 
@@ -5017,7 +5017,7 @@ static int dn__looks_like_pytorch(const dn__reader *source)
 }
 
 /* Names what a file is, by its magic bytes, if it is of a kind that users pass by mistake; or else returns NULL. HTML
- * and XML may follow blanks or a byte-order mark. */
+ * and XML may follow blanks or a byte-order mark. A file of no bytes is "empty". Callers search a name for "image". */
 static const char *dn__identify_file(const dn__reader *source)
 {
     static const struct {
@@ -6911,9 +6911,10 @@ static const dn__packing dn__no_packing = {DN__UNPACKED_LAYOUT, dn__unpacked_flo
 
 static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return (void)cpu, (void)op, 1; }
 
-/* The reference algorithm's cost, at about 30 cycles for each product. A softmax, a normalisation of channels and the
- * strided ops are split by the "rows" that they compute at a time, such as one softmax's values, not by channels. So
- * their spatial_units, which tasks share out, are those rows, and each task takes all blocks (block_multiple). */
+/* The reference algorithm's cost for `rows` rows of pixels: about 30 cycles for each product, or without weights for
+ * each value. A softmax, a normalisation of channels and the strided ops are split by the sets of values that they
+ * compute at a time (dn__row_count), not by channels. So their spatial_units are those sets, and each task takes all
+ * blocks (block_multiple). A strided op costs 40 cycles a set, and 10 for each step along its last inner axis. */
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
@@ -21575,8 +21576,8 @@ static dn__ndarray *dn__concatenate(dn__importer *im, dn__ndarray **parts, int g
     return dn__repeat_axis(im, joined, 0, images);
 }
 
-/* Reduces the axes whose bits are set by a function; with `is_mean`, their sum is divided by their count. They remain,
- * with a length of 1. */
+/* Reduces x by `function` along the axes whose bits are set in `axes`; with `is_mean`, the sum is divided by the number
+ * of elements summed. Those axes remain, with a length of 1. */
 static dn__ndarray *dn__reduce(dn__importer *im, dn__ndarray *x, unsigned axes, dn__function function, int is_mean)
 {
     dn__dims result_dims = x->shape, loops = {0, {0}};
@@ -23278,7 +23279,7 @@ static dn__ndarray *dn__import_global_pool(dn__importer *im, const char *formula
     return dn__formula(im, formula, dn__axes_from(2, x->shape.rank), x, NULL, NULL);
 }
 
-/* ReduceSum, ReduceMean and their kin. The capitalised words of the formula reduce the axes whose bits are set. */
+/* ReduceSum, ReduceMean and their kin. The formula's capitalised words, such as Sum, reduce the node's axes. */
 static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0), *list = dn__attribute_or_input(im, "axes", /* input */ 1);
@@ -23676,7 +23677,7 @@ static const dn__operator *dn__operator_of(const dn__onnx_node *node)
 }
 
 /* Imports the current node. An attribute that its operator has not read may change its meaning, as those of a later
- * opset do, and is refused unless it is known not to. */
+ * opset do, and is refused unless it is known not to, or its name starts with an underscore. */
 static void dn__apply_operator(dn__importer *im, const dn__operator *op)
 {
     static const char harmless[] = "block_size|extrapolation_value|kernel_shape|momentum|noop_with_empty_axes|"
@@ -27717,7 +27718,7 @@ DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_st
     running[op->dst.c] = dn__lerp(running[op->dst.c], variance * count / dn__maxf(count - 1, 1), weight);
 }
 
-/* One channel of a batch norm: y = factor * (x - mean) + bias. */
+/* One channel of a batch norm: y = factor * (x - mean) + bias, where the factor is scale_over_std. */
 typedef struct dn__batch_norm_channel {
     float mean;
     float inverse_std;    /* 1 / sqrt(variance + epsilon) */
@@ -28479,9 +28480,9 @@ DN__MATH void dn__yolo_overlap_loss(dn__anchor_loss *p, const dn_label *nearest,
 }
 
 /* The deltas of one box of [yolo] or [Gaussian_yolo]. It starts as background, and becomes a positive for each label of
- * its cell that its anchor matches. Their box deltas add up. In a Gaussian head, or with iou_thresh below 1, that sum
- * is divided by the number of classes with a positive delta: the true ones, and with label smoothing any that lie below
- * their target. `nearest` is the label with the highest IoU, which is `iou`. */
+ * its cell that its anchor matches. Their box deltas add up. In a Gaussian head, or with anchor_thresh (the cfg's
+ * iou_thresh) below 1, that sum is divided by the number of classes with a positive delta, which are those below their
+ * target. `nearest` indexes the label with the highest IoU, which is `iou`. */
 DN__MATH void dn__yolo_loss(dn__anchor_loss *p, const dn_label *labels, int count, int nearest, float iou,
                             dn__loss_stats *stats)
 {
@@ -29241,7 +29242,7 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
  * Divides every kind of loss into items that a backend can run in parallel. Uses: Losses, Anchor-free loss. */
 
 /* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. By the
- * kind, an item is a box, an embedding, a channel, a cell, the room for one label, the whole image or one value. */
+ * kind, an item is a box, an embedding, a channel, a cell, a label (up to max_labels), the image or one value. */
 DN__MATH int dn__loss_items(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -30232,8 +30233,8 @@ static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
     return (void)error, DN_OK;
 }
 
-/* Samples one row of a placement into three planes of `colours`. If the placement is not rotated, the row comes from
- * two rows of the source, which are first interpolated with vectors into the workspace `row`. */
+/* Samples row `y` of the input from a placement's source image, into three planes of `colours`. If the placement is not
+ * rotated, the row comes from two source rows, which are first interpolated with vectors into the workspace `row`. */
 static void dn__sample_placement_row(const dn__kernels *kernels, const dn__placement *placement, int y, float *colours,
                                      size_t stride, float *row)
 {
@@ -30925,7 +30926,7 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
     return last;
 }
 
-/* The loss has a logarithmic scale, as it falls by orders of magnitude. */
+/* Draws the loss and the score by iteration. The loss has a logarithmic scale, as it falls by orders of magnitude. */
 DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *points, int count, int iterations,
                                     dn_error *error)
 {
@@ -31621,8 +31622,8 @@ static dn_status dn__load_list_entry(dn__list_loader *loader, const dn__text *li
     return status;
 }
 
-/* After the last line: fails with the first mistake, or for a list without images or labels, and warns of missing label
- * files. */
+/* After the last line: fails with the first mistake, or for a list without images or without any label file, and warns
+ * of missing label files. A thorough load has logged its mistakes and missing files already. */
 static dn_status dn__finish_list(const dn__list_loader *loader, dn_error *error)
 {
     const dn_dataset *dataset = loader->dataset;
@@ -33461,7 +33462,7 @@ static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn
 /* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
  * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
  * is itself of another size. Returns DN__TRUE_POSITIVE and DN__NOT_IGNORED (not ignored), as they apply. `candidates`
- * counts the labels in e->candidates, and `own_sizes` has a bit for each size range that the detection is in.
+ * counts the labels in e->candidate_labels, and `own_sizes` has a bit for each size range that the detection is in.
  * `ignored_overlap` is its greatest overlap with a crowd or a difficult object, and `level` numbers the threshold. */
 static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
                              int level)
@@ -33483,7 +33484,7 @@ static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_ov
 }
 
 /* Matches a detection by COCO's rule, at every size and threshold. Its box is clipped, as in a result file. `index` is
- * the image's in the dataset, and a size is one of COCO's ranges of area. */
+ * the image's in the dataset, and a size is one of COCO's ranges of area. Detections must come best first. */
 static dn_status dn__add_coco_matches(dn__evaluation *e, int index, const dn_image *image,
                                       const dn_detection *detection, dn_error *error)
 {
@@ -35650,7 +35651,7 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
 {
     dn__select_layer(b, -1); /* [net] */
     float decay = dn__cfg_float(b, "decay"), clip = dn__cfg_float(b, "clip");
-    /* Adam normalises its steps, so with no gradient beside the decay, it would take a layer's weights to 0. */
+    /* Plain Adam freezes a stopbackward layer too, as its normalised steps of decay alone would zero the weights. */
     const int is_plain_adam = t->optimizer.uses_adam && !t->train.decouples_decay;
     int count = 0;
     for (const dn_parameter *p = t->parameters.host.items; p < t->parameters.host.items + t->parameters.host.count;
@@ -35909,7 +35910,8 @@ static dn_status dn__allocate_trainer(dn_trainer *t, dn_error *error)
 
 /* Sets up the data loader, and points each example at its part of the micro-batch's arrays on the host. By default the
  * image cache gets half of the memory that training leaves: on the CPU at most 1 GiB, and on a GPU with another 1 GiB
- * on the host. `cache_bytes` sets the total instead, within any memory limit. */
+ * on the host. `cache_bytes` sets the total instead: on the CPU within any memory limit, and on a GPU with the host
+ * taking what exceeds that half. */
 static dn_status dn__open_loader(dn_trainer *t, size_t cache_bytes, dn_error *error)
 {
     dn__data_loader *loader = &t->loader;
@@ -37107,7 +37109,7 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
 }
 
 /* Restores the optimiser from the state beside the weights, or else from the `pending` one, WEIGHTS.state.draft, that a
- * killed save left. Without either, it warns, and the optimiser starts afresh. */
+ * killed save left. If neither is usable, it warns, and the optimiser starts afresh. */
 static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 {
     char path[DN__MAX_PATH];
@@ -40086,7 +40088,7 @@ static const dn__low_kernels DN__ISA(dn__amx_table) = {"amx",
 #elif DN__KERNEL_JOB == DN__TRAINING_JOB
 /* == Training kernels =================================================================================================
  * The fp32 kernels of dn__training_kernels: weight gradients, batch norm, the backward ops and colour jitter. A "delta"
- * is the gradient with respect to a tensor, a "block" is as many channels as a SIMD vector has lanes, and a "tap" is
+ * is the negative gradient of the loss, a "block" is as many channels as a SIMD vector has lanes, and a "tap" is
  * one element of a filter's window. Uses:
  * Inference kernels, Training kernel table. */
 
@@ -40242,7 +40244,7 @@ DN__INLINE dn__vec dn__leaky_delta(dn__vec delta, dn__vec x, dn__vec slope)
 }
 
 /* The sums that a batch norm needs, for each lane. With d = x - mean, they are those of d and d^2 in the forward pass.
- * In the backward pass they are those of g and g * d, where g is the delta before the leaky ReLU, whose input is
+ * In the backward pass they are those of g and g * d, where g is the delta of the leaky ReLU's input, which is
  * factor * d + bias. */
 DN__KERNEL void dn__batch_norm_sums(const dn__batch_norm_args *args, float sums[2][DN__MAX_LANES])
 {

@@ -3081,7 +3081,8 @@ struct DecodeParams {
 
 /* Whether box `index` of a cell is certain to fail the threshold, as its raw objectness or greatest class score is
  * below `raw_threshold`: a little under the threshold, or under its logit. Where the scores are an NHWC tensor's
- * channels, it loads them 8 at a time. Only a tensor whose type load_vector can read, fp32 or fp16, has range_flags. */
+ * channels, it loads them 8 at a time. That needs fp32 or fp16, and only such tensors have range_flags (fp16 overflow
+ * flags), so those serve as the test of the type. */
 __device__ inline bool is_below_raw_threshold(const dn__head_grid &grid, int n, int cell, int index,
                                               float raw_threshold)
 {
@@ -5260,7 +5261,7 @@ struct CublasMatmul {
 };
 
 /* Gives a matrix product or attention in inference to cuBLAS if that is forced, or if it is large and the GPU is older
- * than Ampere, where our kernels have no tensor cores. dense.p.rows counts the matrices in one image. */
+ * than Ampere, where our kernels for these ops use no tensor cores. dense.p.rows counts the matrices in one image. */
 void configure_matmul(dn__plan *plan, dn__op *op, OpState *state)
 {
     const CublasMatmul dense(plan, *op, plan->options.batch);
