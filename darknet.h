@@ -5375,8 +5375,8 @@ static dn_status dn__text_load(dn__text *text, const char *path, const char *wha
  * space, the byte-order mark, the zero-width space and the ideographic space. */
 static int dn__blank_bytes(const char *s)
 {
-    if (*s == ' ' || (*s >= '\t' && *s <= '\r'))
-        return 1;
+    if ((unsigned char)*s < 0x80)
+        return *s == ' ' || (*s >= '\t' && *s <= '\r');
     if (!strncmp(s, "\xc2\xa0", 2))
         return 2;
     return !strncmp(s, "\xef\xbb\xbf", 3) || !strncmp(s, "\xe2\x80\x8b", 3) || !strncmp(s, "\xe3\x80\x80", 3) ? 3 : 0;
@@ -5516,7 +5516,7 @@ static char *dn__unquote(char *s)
     return s + 1;
 }
 
-static int dn__lower(int c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
+static inline int dn__lower(int c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
 static int dn__is_digit(int c) { return c >= '0' && c <= '9'; }
 
 /* A list of words is written "one|two|three". Returns the word after the first, or NULL. */
