@@ -30939,7 +30939,7 @@ DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *point
     if (!points)
         count = 0;
     for (int i = 0; i < count; i++) {
-        if (points[i].loss > 0) {
+        if (points[i].loss > 0 && dn__is_finite(points[i].loss)) {
             min_loss = dn__minf(min_loss, points[i].loss);
             max_loss = dn__maxf(max_loss, points[i].loss);
         }

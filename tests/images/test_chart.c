@@ -41,6 +41,11 @@ TEST(a_chart_puts_later_points_to_the_right_and_greater_ones_higher)
     CHECK(difference(usual, chart_with(10, 3.9f, .45f)).y < difference(usual, chart_with(10, .1f, .45f)).y);
 }
 
+TEST(an_infinite_loss_is_left_out_of_a_chart_as_nan_is)
+{
+    CHECK(!memcmp(chart_with(5, INFINITY, .2f).pixels, chart_with(5, NAN, .2f).pixels, 3 * WIDTH * HEIGHT));
+}
+
 TEST(a_chart_of_any_points_stays_inside_any_image)
 {
     const dn_chart_point points[] = {{0, 0, 0},       {5, NAN, NAN},        {3, INFINITY, 7},
