@@ -24793,7 +24793,8 @@ static char *dn__mark_ancestors(dn__importer *im, int name,
     if (!is_marked)
         return NULL;
     is_marked[name] = 1;
-    for (const dn__onnx_node *node = graph->nodes + im->model->producers[name]; node-- > graph->nodes;) {
+    for (int index = im->model->producers[name] - 1; index >= 0; index--) {
+        const dn__onnx_node *node = &graph->nodes[index];
         for (int i = 1; i < node->output_count; i++)
             is_marked[node->outputs[0]] = (char)(is_marked[node->outputs[0]] | is_marked[node->outputs[i]]);
         for (int i = 0; i < node->input_count && is_marked[node->outputs[0]] && !is_end(im, node); i++)
@@ -24843,7 +24844,8 @@ static int dn__find_levels(dn__importer *im, int name, int channels, const char 
 static const dn__onnx_node *dn__find_prediction_concat(const dn__importer *im, int classes, int extras)
 {
     const dn__onnx_graph *graph = &im->model->graph;
-    for (const dn__onnx_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
+    for (int index = graph->node_count - 1; index >= 0; index--) {
+        const dn__onnx_node *node = &graph->nodes[index];
         const dn__ndarray *out = im->arrays[node->outputs[0]];
         if (!strcmp(node->type, "Concat") && node->input_count > 1 && out && out->shape.rank == 3 &&
             im->arrays[node->inputs[0]]->shape.at[1] == 4 && (!classes || out->shape.at[1] == 4 + classes + extras) &&
@@ -29372,7 +29374,7 @@ static const dn__training_kernels *dn__training_kernels_for(const dn__kernels *k
 
 /* == CPU training =====================================================================================================
  * The algorithms that only training needs, and the backend that has them. Those that sum over the whole batch start
- * their own tasks, and hand partial sums on through the shared scratch, to be added in an order that depends only on
+ * their own tasks, and hand partial sums on through the shared workspace, to be added in an order that depends only on
  * the number of threads. A delta is the negative gradient of the loss. A block is as many channels as a vector has
  * lanes, a tap is one position in a window, a panel is the packed weights of one or two blocks of filters, and a region
  * is one task's share of an op. Uses: CPU backend, Training kernel table, Augmentation definitions, Loss op. */
@@ -33461,7 +33463,7 @@ static void dn__start_image(dn__evaluation *e, const dn_sample *sample, const dn
 
 /* COCO's rule for one detection, one size and one IoU threshold. The detection takes the unmatched label of that size
  * that it overlaps most. Failing that, it is ignored if it lies on a label of another size or on an ignored object, or
- * is itself of another size. Returns DN__TRUE_POSITIVE and DN__NOT_IGNORED (not ignored), as they apply. `candidates`
+ * is itself of another size. Returns DN__TRUE_POSITIVE and DN__NOT_IGNORED, as they apply. `candidates`
  * counts the labels in e->candidate_labels, and `own_sizes` has a bit for each size range that the detection is in.
  * `ignored_overlap` is its greatest overlap with a crowd or a difficult object, and `level` numbers the threshold. */
 static int dn__match_by_coco(dn__evaluation *e, int candidates, float ignored_overlap, int own_sizes, int size,
