@@ -31340,7 +31340,8 @@ static dn_status dn__read_inline_labels(dn__list_loader *loader, const dn__text 
                      "%s:%d: \"%.60s\" is no label; after each tab, give five numbers, and then perhaps difficult, "
                      "crowd or area=N",
                      list->name, list->line, field);
-            return dn__note_mistake(loader, &mistake, error);
+            DN__TRY(dn__note_mistake(loader, &mistake, error));
+            continue;
         }
         dn__pending_label pending = dn__label_from_numbers(numbers, list->line);
         pending.kind = (dn__label_kind)kind;

@@ -165,6 +165,17 @@ TEST(a_thorough_load_counts_the_mistakes_and_goes_on_without_them)
     dn_dataset_free(dataset);
 }
 
+TEST(a_thorough_load_reads_the_labels_in_a_list_that_follow_a_bad_one)
+{
+    small_image("a.ppm");
+    const char *list = write_text("list.txt", "a.ppm\t0 .5\t2 .75 .5 .25 1\tcat\n");
+    dn_dataset *dataset = load_dataset(list, (dn_dataset_options){.classes = 3, .thorough = 1});
+    const dn_sample *sample = dn_dataset_sample(dataset, 0);
+    CHECK(dn_dataset_mistakes(dataset) == 2 && sample->count == 1 &&
+          is_label(sample->labels[0], 2, .75f, .5f, .25f, 1));
+    dn_dataset_free(dataset);
+}
+
 TEST(a_dataset_without_images_or_labels_says_where_it_looked)
 {
     const dn_dataset_options usual = {0};
