@@ -22682,7 +22682,7 @@ static dn__ndarray *dn__flattened_indices(dn__importer *im, dn__ndarray **x, dn_
     dn__dims dims = {(*x)->shape.rank - axes + 1, {dn__axes_product(*x, 0, axes)}};
     memcpy(dims.at + 1, (*x)->shape.at + axes, (dims.rank - 1) * sizeof(int));
     *x = dn__reshape(im, *x, dims);
-    return joined;
+    return dn__check_axis_indexable(im, *x, 0) ? joined : &im->nothing;
 }
 
 static dn__ndarray *dn__import_gather_nd(dn__importer *im, const char *formula)

@@ -69,6 +69,17 @@ class OperatorTest(unittest.TestCase):
         parts = g.Split(g.input(normal(*MAP)), ints(4, 5), axis=1, outputs=2)
         self.assertRaisesRegex(Refusal, "do not add up to the axis's 19", Net, g.model(*parts))
 
+    def test_log_sum_exp_of_infinities_is_infinite(self):
+        g = Graph(13)
+        x = np.array([[-np.inf, -np.inf], [np.inf, 1], [-np.inf, 2], [900, 900]], np.float32)
+        (y,) = Net(g.model(g.ReduceLogSumExp(g.input(x), axes=[1], keepdims=0))).run(g.feed)
+        np.testing.assert_allclose(y, [-np.inf, np.inf, 2, 900 + np.log(2)], rtol=1e-6)
+
+    def test_gather_nd_is_refused_where_a_float_cannot_hold_its_flat_index(self):
+        g = Graph()
+        x = g.Expand(g.input(normal(1, 1, 640)), ints(80, 640, 640))
+        self.assertRaisesRegex(Refusal, "an axis of 32768000 elements", Net, g.model(g.GatherND(x, ints([79, 0, 1]))))
+
     def test_random_graphs_match(self):
         for seed in range(250):
             graph = RandomGraph(seed, items=1 + (seed % 5 == 0))
