@@ -23623,7 +23623,8 @@ static const dn__operator dn__operators[] = {
     {"ReduceL1", dn__import_reduce, "x abs Sum", 2, 0},
     {"ReduceL2", dn__import_reduce, "x x * Sum sqrt", 2, 0},
     {"ReduceLogSum", dn__import_reduce, "x Sum log", 2, 0},
-    {"ReduceLogSumExp", dn__import_reduce, "x x Max - exp Sum log x Max +", 2, 0},
+    /* The maximum is subtracted for stability, unless it is infinite, as that would give NaN. */
+    {"ReduceLogSumExp", dn__import_reduce, "x Max abs 3e38 < x Max 0 where dup x - -1 * exp Sum log +", 2, 0},
     {"ReduceMax", dn__import_reduce, "x Max", 2, 0},
     {"ReduceMean", dn__import_reduce, "x Mean", 2, 0},
     {"ReduceMin", dn__import_reduce, "x Min", 2, 0},
