@@ -2571,7 +2571,7 @@ DN__MATH float dn__box_coordinate(const dn__head_grid *grid, int n, int side, in
 }
 
 /* Decodes an anchor-free cell's box, as fractions of the input. Where it is given as distances to its edges, `angle`
- * turns its centre about the cell's point. */
+ * turns its centre about the point in the cell from which they are measured. */
 DN__MATH dn_box dn__anchor_free_box(const dn__head_grid *grid, int n, int cell, float angle)
 {
     const dn__anchor_free_encoding *encoding = &grid->head.anchor_free;
@@ -2632,8 +2632,8 @@ DN__MATH float dn__raw_threshold(const dn__head_grid *grid, float threshold)
     return is_logit ? logf(threshold / (1.001f - threshold)) - .01f : threshold * .99f;
 }
 
-/* Whether box `index` of a cell is certain to fail the threshold that `raw_threshold` stands for. The raw value is its
- * objectness, or if it has none, its greatest score. */
+/* Whether box `index` of a cell is certain to fail the threshold that `raw_threshold` stands for. It compares the
+ * box's objectness, or if it has none, its greatest score, before any decoding. */
 DN__MATH int dn__is_below_raw_threshold(const dn__head_grid *grid, int n, int pixel, int index, float raw_threshold)
 {
     const dn__head *head = &grid->head;
@@ -3083,7 +3083,7 @@ DN__MATH int dn__shortcut_index(int i, int length, int other_length)
 }
 
 /* One output of DN__OP_ADD, before its activation. The operands may differ in shape, as in Darknet's [shortcut]: where
- * the second has no such channel or no paired pixel, the first passes unscaled. */
+ * the second has no such channel, or dn__shortcut_index gives no pixel of it, the first passes unscaled. */
 DN__MATH float dn__add_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *other = &op->src[1];
@@ -3261,8 +3261,8 @@ DN__MATH float dn__channel_sum_at(const dn__op *op, int n, int c, int pixel)
     return op->channel_sum.scale * sum;
 }
 
-/* One output value of any inference op, apart from softmaxes, normalisations of channels and strided ops, which
- * dn__op_row computes. */
+/* One output value of any inference op, apart from softmaxes, normalisations of channels and ops on strided N-d arrays,
+ * which dn__op_row computes. */
 DN__MATH float dn__op_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *in = &op->src[0], *gate = &op->src[1];
@@ -3344,7 +3344,7 @@ DN__MATH int dn__only_moves_values(const dn__op *op)
 }
 
 /* The number of rows in one image, for the ops that dn__op_row computes, and 0 for any other. A row is a set of values
- * that share a softmax or a normalisation, or in a strided op one index of the outer axes. */
+ * that share a softmax or a normalisation, or in a strided op (a nest of loops) one index of the outer loops. */
 DN__MATH int dn__row_count(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -3355,7 +3355,7 @@ DN__MATH int dn__row_count(const dn__op *op)
     if (op->kind != DN__OP_SOFTMAX)
         return 0;
     if (op->softmax.axis == DN__SOFTMAX_TREE) /* YOLO9000's tree of classes, with a softmax for each set of siblings */
-        return dn__size(in); /* one for each class, of which only those of first siblings are not empty */
+        return dn__size(in); /* one for each class, and empty unless the class is the first of its set */
     return op->softmax.axis == DN__SOFTMAX_FLAT ? op->softmax.groups : in->h * in->w;
 }
 
@@ -3368,7 +3368,8 @@ DN__MATH float dn__softmax_term(const dn__op *op, float value, float shift)
 }
 
 /* DN__OP_SOFTMAX or DN__OP_NORMALIZE_CHANNELS over one set of values: the channels of pixel `row`, range `row` of the
- * flattened tensor, or in a tree the siblings that start at class `row`. The latter op adds 1e-4 to the sum. */
+ * flattened tensor, or in YOLO9000's tree of classes the siblings that start at class `row`. The normalisation adds
+ * 1e-4 to the sum. */
 DN__MATH void dn__softmax_row(const dn__op *op, int n, int row)
 {
     const dn__tensor *in = &op->src[0];
@@ -3667,7 +3668,7 @@ DN__MATH void dn__preprocess_at(const dn__tensor *input, const dn__input_format 
 
 #if defined(DARKNET_IMPLEMENTATION) && !defined(DN__IMPLEMENTED)
 /* == Platform =========================================================================================================
- * Every difference between compilers, processors and systems, apart from the vector vocabulary. The program may have
+ * Every difference between compilers, processors and systems, apart from the SIMD wrappers. The program may have
  * chosen a strict standard and included system headers before us, so nothing here needs a feature macro.
  * Uses: Basics. */
 
@@ -5017,7 +5018,8 @@ static int dn__looks_like_pytorch(const dn__reader *source)
 }
 
 /* Names what a file is, by its magic bytes, if it is of a kind that users pass by mistake; or else returns NULL. HTML
- * and XML may follow blanks or a byte-order mark. A file of no bytes is "empty". Callers search a name for "image". */
+ * and XML may follow blanks or a byte-order mark. A file of no bytes is "empty". Callers recognise an image by the
+ * word "image" in the result. */
 static const char *dn__identify_file(const dn__reader *source)
 {
     static const struct {
@@ -5305,7 +5307,7 @@ static char *dn__put_utf8(char *out, uint32_t code)
     return out;
 }
 
-/* Converts UTF-16 to UTF-8, and returns the end of that. Half of a surrogate pair becomes U+FFFD. */
+/* Converts UTF-16 to UTF-8, and returns the end of the output. An unpaired surrogate becomes U+FFFD. */
 static char *dn__from_utf16(char *out, const unsigned char *bytes, size_t size, int big_endian)
 {
     for (size_t i = 0; i + 2 <= size; i += 2) {
@@ -6105,7 +6107,7 @@ static int dn__part_row(const dn__task_region *r, int end)
  * power of two apart, or they evict each other from the cache. */
 static size_t dn__pad_to_odd_cache_lines(size_t floats) { return dn__round_up(floats, 32) + 16; }
 
-/* The arguments of a window kernel for one block of a region. The caller sets `out`. */
+/* The arguments of a kernel that slides a window over one block of a region. The caller sets `out`. */
 static dn__window_args dn__window_args_of(const dn__op *op, const dn__task_region *r, int block)
 {
     dn__window_args args;
@@ -6159,8 +6161,8 @@ static int dn__panel_vectors(const dn__cpu *cpu, const dn__op *op)
     return op->conv.groups == 1 || op->dst.c / op->conv.groups % (2 * cpu->lanes) == 0 ? 2 : 1;
 }
 
-/* The GEMM's K: the floats of a panel's weights for each of its filters. Groups that do not fill whole vectors share a
- * panel, with zeros where a filter does not read a channel. */
+/* An upper bound on the GEMM's K: the floats that a panel reserves for each filter's weights. Groups that do not fill
+ * whole vectors share a panel, with zeros where a filter does not read a channel. */
 static size_t dn__panel_depth(const dn__cpu *cpu, const dn__op *op)
 {
     int lanes = cpu->lanes, group_channels = op->src[0].c / op->conv.groups, filters = op->dst.c / op->conv.groups;
@@ -6231,7 +6233,7 @@ static void dn__pack_or_unpack_panel(const dn__cpu *cpu, const dn__op *op, int f
         }
 }
 
-/* Packs the panel that starts at filter `first`. Returns its width. */
+/* Packs the panel that starts at filter `first`. Returns the number of filters that it has room for. */
 static int dn__pack_panel(const dn__cpu *cpu, const dn__op *op, int first, const float *weights, const float *biases)
 {
     dn__panel panel = dn__panel_at(cpu, op, first / cpu->lanes);
@@ -6606,7 +6608,7 @@ typedef struct dn__winograd_part {
 } dn__winograd_part;
 
 /* Lays out the workspace for `tiles` Winograd tiles of m x m outputs and n x n inputs. It holds the input transform's
- * own buffer, and then three arrays with a stride for each position in a tile: the transformed inputs, one row of the
+ * own buffer, and then three arrays that are indexed by position in a tile: the transformed inputs, one row of the
  * transformed filters, and their products' sums. Filters are transformed two vectors and `slice_blocks` input blocks at
  * a time. Offsets are in floats. */
 static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *op, int m, int first_tile, int tiles)
@@ -6622,7 +6624,7 @@ static dn__winograd_part dn__winograd_layout(const dn__cpu *cpu, const dn__op *o
     w.filters_stride = dn__pad_to_odd_cache_lines(lanes * 2 * lanes * w.slice_blocks);
     w.sums_stride = dn__pad_to_odd_cache_lines(lanes * 2 * tiles);
     w.inputs_offset =
-        dn__pad_to_odd_cache_lines(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after winograd_in's columns */
+        dn__pad_to_odd_cache_lines(lanes * n * (DN__TILES_PER_CALL * m + 2)); /* after the input transform's buffer */
     w.filters_offset = w.inputs_offset + n * n * w.inputs_stride;
     w.sums_offset = w.filters_offset + (m + 2) * w.filters_stride;
     w.workspace_floats = w.sums_offset + n * n * w.sums_stride;
@@ -6914,7 +6916,8 @@ static int dn__reference_supports(const dn__cpu *cpu, const dn__op *op) { return
 /* The reference algorithm's cost for `rows` rows of pixels: about 30 cycles for each product, or without weights for
  * each value. A softmax, a normalisation of channels and the strided ops are split by the sets of values that they
  * compute at a time (dn__row_count), not by channels. So their spatial_units are those sets, and each task takes all
- * blocks (block_multiple). A strided op costs 40 cycles a set, and 10 for each step along its last inner axis. */
+ * blocks (block_multiple). A strided op, which is a nest of loops over N-d arrays, costs 40 cycles a set, and 10 for
+ * each step along the last axis if a set spans it. */
 static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op *op, int rows)
 {
     dn__work_estimate estimate =
@@ -6930,7 +6933,7 @@ static dn__work_estimate dn__reference_estimate(const dn__cpu *cpu, const dn__op
 }
 
 /* Computes one region by the op's scalar definition: a value at a time, or for a softmax, a normalisation of channels
- * and the strided ops, a set of values that belong together, which dn__op_row calls a row. */
+ * and the ops on N-d arrays, a set of values that belong together, which dn__op_row calls a row. */
 static void dn__reference_run(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r)
 {
     if (dn__row_count(op)) {
@@ -6954,7 +6957,7 @@ static const dn__algorithm dn__reference_algorithm = {
  * The strided ops, which work on N-d arrays through strided views, with the SIMD kernels. Whatever an operand's view
  * and layout, each algorithm packs a part of it into a dense buffer, runs a kernel on that, and unpacks the result. A
  * "line" is a 1-d slice along one axis, and a "unit" is the least work that a task can take. A tensor keeps its
- * channels in "blocks", with one in each lane of a vector. Uses: CPU algorithms. */
+ * channels in "blocks", with one channel in each lane of a vector. Uses: CPU algorithms. */
 
 /* A 1-d slice of a view: some consecutive elements along one of its axes. */
 typedef struct dn__axis_slice {
@@ -7931,8 +7934,8 @@ static void dn__low_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low
 }
 
 /* The epilogue for one call of `dot`, the low-precision GEMM's micro-kernel, whose rows are the staged pixels from
- * `first` on, `width` to a row of the output. The pixels beyond the output's width are dropped. If there are none, one
- * call covers several rows. */
+ * `first` on, `width` to a row of the output. The pixels beyond the output's width are dropped. If the widths are
+ * equal, one call of dn__low_epilogue covers several rows of the output. */
 static void dn__dot_epilogue(const dn__cpu *cpu, const dn__op *op, const dn__low_conv *conv, const dn__task_region *r,
                              const dn__dot_args *p, int block, int top, int first, int width)
 {
@@ -8334,7 +8337,7 @@ static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__
     if (!is_memory_bound && intermediate < 2 * cpu->cache_floats * plan->threads)
         return 0;
 
-    /* Where two threads' bands meet, both compute the rows that the windows share. */
+    /* A band is one thread's share of the rows. Where two meet, both threads compute the rows that windows share. */
     int band = dn__ceil_div(next->dst.h, dn__ceil_div(plan->threads, plan->options.batch));
     double alone = 0, chained = 0;
     dn__size_chain_strips(cpu, ops, schedules, length + 1, band);
@@ -8385,8 +8388,9 @@ typedef struct dn__job {
     double *seconds; /* when profiling a chain: what each op takes on the calling thread */
 } dn__job;
 
-/* Runs one task of a single op. The tag records whose input the thread's workspace holds, so that its next task on the
- * same rows or tiles need not pack or transform that again. */
+/* Runs one task of a single op: some rows or tiles of one image, for some blocks of output channels. The tag records
+ * whose input the thread's scratch memory holds, so that its next task on the same rows or tiles need not pack or
+ * transform that again. */
 static void dn__op_task(void *context, int task, int thread)
 {
     const dn__job *job = (const dn__job *)context;
@@ -8434,7 +8438,7 @@ static int dn__propagate_needed_rows(const dn__op *ops, dn__task_region *regions
     return start;
 }
 
-/* Computes one horizontal band of a fused chain's output, strip by strip. All ops but the last write into buffers in
+/* Computes one task's rows of a fused chain's output, strip by strip. All ops but the last write into buffers in
  * the thread's scratch memory, and needed[i] is the first row of op i's output that is still read. */
 static void dn__chain_task(void *context, int task, int thread)
 {
@@ -8498,7 +8502,7 @@ static double dn__makespan(const dn__work_estimate *work, int channel_units, int
 
 /* Chooses the spatial and channel parts of an op that finish soonest. It tries powers of two for the latter, and for
  * the former every count up to twice the threads, and then multiples of the threads. A unit is the least that a part
- * can take: a row, pixel or tile in work->spatial_units, and block_multiple blocks in channel_units. */
+ * can take: a row, pixel or tile in work->spatial_units, and block_multiple vectors of channels in channel_units. */
 static void dn__partition(const dn__op *op, dn__op_schedule *schedule, int images, int threads)
 {
     const dn__work_estimate *work = &schedule->work;
@@ -8883,7 +8887,8 @@ static float dn__inference_op_at(const dn__cpu *cpu, const dn__op *op, int n, in
 }
 
 /* Makes the backend's state, with the kernels for the options' instruction set and precision, and tells the plan its
- * block size, threads and memory. With the option `lean`, which saves memory, it assumes an L2 cache of 256 KiB. */
+ * channels per SIMD block, the most threads and the machine's memory. With the option `lean`, which saves memory, it
+ * assumes an L2 cache of 256 KiB. */
 static dn_status dn__cpu_open(dn__plan *plan, dn_error *error)
 {
     const dn_options *options = &plan->options;
@@ -9052,7 +9057,7 @@ typedef struct dn__parameter {
     int rows_in_file;                 /* the first so many are in the file; the others keep their initial values */
     int transposed;                   /* the file has it column by column */
     uint64_t offset;                  /* in floats, after the file's header */
-    float init_mean, init_half_range; /* its initial values are uniform in mean - spread to mean + spread */
+    float init_mean, init_half_range; /* its initial values are uniform within init_half_range of init_mean */
     int binary;                       /* at least one convolution uses it as binary weights */
     int is_per_class;                 /* an anchor-free head's, with a row for each class */
     const void *origin; /* the front end's own account of where the values are, if the offset is not enough */
@@ -9285,7 +9290,7 @@ static dn__value dn__new_value(dn__builder *b, int64_t c, int64_t h, int64_t w)
     return dn__append_value(b, (int)c, (int)h, (int)w);
 }
 
-/* Adds a value of `count` floats without gaps, which strided ops can view as an array of any rank. */
+/* Adds a value of `count` floats without gaps, which ops can view through strides as an array of any rank. */
 static dn__value dn__flat_value(dn__builder *b, double count)
 {
     if (count > DN__MAX_VALUES)
@@ -9683,7 +9688,7 @@ static void dn__emit_default_loss(dn__builder *b, dn__cost cost, dn__value in, d
     dn__emit_loss(b, node, &config);
 }
 
-/* Notes an op's window in the layer's dn_layer, and counts `flops` for each value of `out`, which it returns. */
+/* Notes an op's window in the layer's dn_layer, and counts `flops` per element of `out`, which it returns. */
 static dn__value dn__record_layer_info(dn__builder *b, const dn__op *op, dn__value out, double flops)
 {
     dn_layer *layer = &b->graph->layers[b->layer];
@@ -9704,7 +9709,7 @@ static int64_t dn__output_length(int length, int64_t padding, const dn__window *
 /* -- Building a whole graph -- */
 
 /* Starts an empty graph of `layer_count` layers, which the front end then names, with Darknet's defaults for pre- and
- * postprocessing. Its first value must be the input, from dn__planar_value. Returns 0 after an error. */
+ * postprocessing. The next value added must be the input, from dn__planar_value. Returns 0 after an error. */
 static int dn__begin_graph(dn__builder *b, int layer_count)
 {
     dn__graph *graph = b->graph;
@@ -9987,8 +9992,8 @@ static void dn__spp_to_sppf(dn__graph *graph)
     }
 }
 
-/* An image's few channels would waste most of a block, so a dense convolution of up to 4 channels reads the NCHW input
- * directly, instead of its copy in the backend's layout. */
+/* The backend's layout pads channels to whole blocks, which an image's few would mostly waste. So a dense convolution
+ * of up to 4 channels reads the NCHW input directly, instead of its copy in that layout. */
 static void dn__bypass_input_copy(dn__graph *graph)
 {
     if (!graph->node_count || graph->nodes[0].op.kind != DN__OP_COPY || graph->nodes[0].src[0] != DN__INPUT ||
@@ -10134,8 +10139,8 @@ static void dn__finalize_graph(dn__graph *graph, int block)
 }
 
 /* == Tensor types =====================================================================================================
- * The pass for bf16 and int8. Dense convolutions multiply in the low precision, and round their own input. A tensor is
- * stored in it wherever that spares them the rounding, and no op needs floats. Values (tensors) that are joined by
+ * The pass for bf16 and int8. Ungrouped convolutions multiply in the low precision, and round their own input. A tensor
+ * is stored in it wherever that spares them the rounding, and no op needs floats. Values (tensors) that are joined by
  * copies, casts, max pools and upsampling form a group, which has one quantisation (a type, scale and zero point), so
  * that those ops stay views or plain copies. Uses: Passes. */
 
@@ -10194,8 +10199,8 @@ static void dn__request_type(dn__graph *graph, dn__value value, dn__quantization
 }
 
 /* Joins into groups the values between which ops only move data, and finds the type of each from what its readers and
- * writers need. A residual may be rounded only if a cast writes it or a convolution rounds that very value, as its
- * range is known then. With `float_convs_may_round`, a convolution in fp32 can store its result in bf16 or int8. */
+ * writers need. A residual may be in bf16 or int8 only if a cast writes it or a convolution rounds that very value, as
+ * its range is known then. With `float_convs_may_round`, a convolution in fp32 can store its result in those types. */
 static void dn__group_values(dn__graph *graph, int float_convs_may_round)
 {
     const dn__quantization floats = dn__quantization_to(DN__F32, 1, 0);
@@ -10263,9 +10268,9 @@ static dn__value dn__before_rounding_only_pair(const dn__graph *graph, dn__value
 }
 
 /* Some tools put a pair of casts (quantise and dequantise) after every operator, which would keep activations and
- * shortcuts out of the epilogues. So activations, adds, multiplies and the ops that move values read the floats before
+ * shortcuts out of the epilogues. So activations, adds, multiplies and ops that only move data read the floats before
  * a pair that merely rounds, unlike one whose saturation stands for a ReLU or a Clip. A convolution of the image reads
- * those before any pair. x * logistic(x) becomes a swish, and the graph is fused again. */
+ * the floats before a pair of either kind. x * logistic(x) becomes a swish, and the graph is fused again. */
 static void dn__skip_inner_cast_pairs(dn__graph *graph)
 {
     dn__quantization quantization;
@@ -10319,7 +10324,7 @@ static void dn__remove_casts(dn__graph *graph)
 
 /* Gives an optimised graph the plan's low precision: picks the convolutions that gain from it, and then each tensor's
  * type. Without the model's own scales, int8 makes up a range of about -2 to 14, which is good only for timing. A QDQ
- * pair is a cast to int8 and one back to floats. A mixed group has no single low type, and stays in floats. */
+ * pair is a cast to int8 and one back to floats. A group whose ops ask for different quantisations stays in floats. */
 static void dn__lower_precision(dn__graph *graph, const dn__plan *plan)
 {
     if (plan->is_quantized)
@@ -10583,7 +10588,7 @@ static int dn__packs_alike(const dn__op *a, const dn__op *b)
            !memcmp(&a->x, &b->x, sizeof a->x) && !memcmp(&a->y, &b->y, sizeof a->y);
 }
 
-/* Gives each op its offset in the block of packed weights, where the time steps of a sequence share theirs. `memory`
+/* Gives each op its address in the block of packed weights, where the time steps of a sequence share theirs. `memory`
  * may be NULL, only to measure. Returns the block's bytes. */
 static uint64_t dn__assign_weight_memory(dn__plan *plan, char *memory)
 {
@@ -10660,7 +10665,7 @@ static int dn__filters_per_read(const dn__graph *graph, const dn__node *node)
 }
 
 /* The floats that dn__read_filters needs as its buffer, for any node. Besides its weights, a filter has a bias, four
- * values of batch norm, and one weight more in case it is a batch norm alone. */
+ * values of batch norm, and room for a weight of 1, as a lone batch norm is a convolution that has no weights. */
 static size_t dn__filter_buffer_floats(const dn__graph *graph)
 {
     size_t most = 0;
@@ -11151,8 +11156,8 @@ typedef struct dn__load_job {
     dn_error *errors; /* one for each loader */
 } dn__load_job;
 
-/* One of the parallel tasks that load weights: reads, folds and packs the filters that start in its equal share of the
- * packed weights' bytes. */
+/* One of the parallel tasks that load weights: reads the filters that start in its equal share of the packed weights'
+ * bytes, folds any batch norm into them, and packs them. */
 static void dn__load_task(void *context, int loader, int thread)
 {
     const dn__load_job *job = (const dn__load_job *)context;
@@ -11497,8 +11502,8 @@ DARKNET_API void dn_net_reset(dn_net *net)
         net->images_with_state = -1;
 }
 
-/* Runs `count` inputs that are in place, without waiting for the device: all ops, or only those that the detection
- * heads need. A recurrent network advances by one time step. */
+/* Runs `count` inputs that are already in the input tensor, without waiting for the device: all ops, or only those that
+ * the detection heads need. A recurrent network advances by one time step. */
 static dn_status dn__net_run(dn_net *net, int count, int heads_only, dn_error *error)
 {
     DN__TRY(dn__advance_states(net, error));
@@ -11867,7 +11872,7 @@ static int dn__is_default(const dn__key *key, const char *value)
 }
 
 /* Checks an entry against its key's declaration. An unknown or ignored key is a warning, and a bad or unsupported value
- * an error. A bad value is only a warning if its key is DN__LENIENT, or is for training and the network only runs. */
+ * an error. A bad value is only a warning if its key is DN__LENIENT, or is a training key during inference. */
 static dn_status dn__check_entry(const dn__cfg *cfg, const dn__section *section, const dn__entry *entry,
                                  dn__warnings *warnings, dn_error *error)
 {
@@ -12126,7 +12131,7 @@ static int dn__is_pjreddie(dn__builder *b)
     return dn__cfg_of(b)->file_variant.pjreddie;
 }
 
-/* Declares a batch norm's scales, means and variances, and returns the index of the first. Each has a row of one value
+/* Declares a batch norm's scales, means and variances, and returns the index of the first. Each has `rows` values, one
  * for each channel, and the weights file holds only the first `rows_in_file` of those. */
 static int dn__new_batch_norm(dn__builder *b, int rows, int rows_in_file)
 {
@@ -12420,7 +12425,8 @@ static void dn__read_strides(dn__builder *b, dn__op *op)
 }
 
 /* Reads a convolution's size, padding, dilation, strides and groups into a node that has no input or parameters yet.
- * AlexeyAB's xnor layers have one group. `group` stands for `groups`, unless the weights were trained without it. */
+ * AlexeyAB's xnor layers have one group. The key `group` stands for `groups`, unless the Darknet that trained the
+ * weights ignored it. */
 static dn__node dn__read_window(dn__builder *b)
 {
     dn__node node = dn__node_of(DN__OP_CONV, DN__NO_VALUE);
@@ -12631,7 +12637,7 @@ static const dn__key dn__local_keys[] = {
 };
 
 /* A locally connected layer: im2col, then all windows flattened into the channels of one pixel, and then a 1x1
- * convolution with a group for each window. Any `pad` gives the same size of output. */
+ * convolution with a group for each window. Every `pad` above 0 gives the same size of output. */
 static dn__value dn__build_local(dn__builder *b)
 {
     dn__tensor in = dn__shape(b, b->previous);
@@ -12836,7 +12842,7 @@ static dn__value dn__add_sublayer(dn__builder *b, dn__value sum, dn__node sublay
     return sublayer.weights ? dn__add_scaled(b, sum, 1, dn__apply_sublayer(b, sublayer, in)) : sum;
 }
 
-/* [gru]: a gated recurrent unit. With a sublayer W on the input and one U on the state for each gate:
+/* [gru]: a gated recurrent unit. Each gate has a connected sublayer W on the input, and another, U, on the state:
  *   z, r = logistic(W x + U h);  c = tanh or logistic of (W x + U (r * h));  h' = c + z * (h - c) */
 static dn__value dn__build_gru(dn__builder *b)
 {
@@ -13029,7 +13035,7 @@ static dn__value dn__build_upsample(dn__builder *b)
         return dn__emit(b, node, dn__new_value(b, in.c, (int64_t)in.h * side, (int64_t)in.w * side));
     }
     const dn__window block = {/* size */ side, /* stride */ side, /* dilation */ 1, /* pad */ 0};
-    const float cells = (float)side * (float)side; /* which make the mean a sum */
+    const float cells = (float)side * (float)side; /* a block's pixels; scaling by them makes its mean a sum */
     return dn__mean_pool(b, b->previous, block, block, dn__cfg_float(b, "scale") * cells);
 }
 
@@ -13200,7 +13206,8 @@ static const dn__key dn__attention_keys[] = {
  *   logits[head, query, key]     = scale * sum over key_dim of q[head, query, key_dim] k[head, key, key_dim]
  *   out[head, query, value_dim]  = sum over key of softmax(logits)[head, query, key] v[head, key, value_dim]
  * A product's axes are its result's and then the summed one. A dn__view is {first channel, first pixel, a step for each
- * axis, a bit for each axis that steps through channels instead of pixels}. The logits and their softmax are dense. */
+ * axis, a bit for each axis that steps through channels instead of pixels}. The logits and their softmax are
+ * contiguous arrays of [head, query, key]. */
 static void dn__unfused_attention(dn__builder *b, const dn__node *fused, dn__value out)
 {
     const int *shape = fused->op.strided.shape;
@@ -13413,7 +13420,7 @@ static const dn__key dn__dropout_keys[] = {
     DN__KEY("dropblock_size_abs", DN__NATURAL | DN__TRAINING, "7", "The square's side, in cells"),
 };
 
-/* Dropout, or DropBlock, which zeroes squares. For inference the node is emitted too, and a pass removes it. */
+/* Dropout, or DropBlock, which zeroes squares. For inference the node is emitted too, and dn__optimize removes it. */
 static dn__value dn__build_dropout(dn__builder *b)
 {
     dn__node node = dn__node_of(dn__cfg_int(b, "dropblock") ? DN__OP_DROPBLOCK : DN__OP_DROPOUT, b->previous);
@@ -13443,7 +13450,7 @@ static dn__value dn__build_softmax(dn__builder *b)
     dn__softmax_params *softmax = &node.op.softmax;
     softmax->inverse_temperature = 1 / dn__cfg_float(b, "temperature");
     softmax->groups = dn__cfg_int(b, "groups");
-    node.straight_through = 1; /* gradients pass back unchanged, as Darknet's losses include its derivative */
+    node.straight_through = 1; /* gradients pass unchanged, as Darknet's losses include the softmax's derivative */
     node.src[1] = dn__tree_constant(b, dn__size(&in));
     if (node.src[1])
         softmax->axis = DN__SOFTMAX_TREE;
@@ -13505,7 +13512,7 @@ static const dn__key dn__cost_keys[] = {
 };
 
 /* [cost]: an elementwise loss in training, and otherwise the identity. With type=masked after a softmax, the loss is
- * given that softmax's tree of classes. */
+ * given that softmax's tree of classes (YOLO9000's WordTree). */
 static dn__value dn__build_cost(dn__builder *b)
 {
     static const dn__cost costs[] = {DN__COST_SSE, DN__COST_MASKED_SSE,   DN__COST_SMOOTH_L1,
@@ -13520,7 +13527,7 @@ static dn__value dn__build_cost(dn__builder *b)
     dn__node loss = dn__node_of(DN__OP_LOSS, b->previous);
     for (int i = 0; i < b->graph->node_count && config.cost == DN__COST_MASKED_SSE; i++)
         if (b->graph->nodes[i].dst == b->previous && b->graph->nodes[i].op.kind == DN__OP_SOFTMAX)
-            loss.src[1] = b->graph->nodes[i].src[1]; /* its tree masks the runs of siblings that have no true class */
+            loss.src[1] = b->graph->nodes[i].src[1]; /* to leave out groups of siblings that have no true class */
     dn__emit_loss(b, loss, &config);
     return b->previous;
 }
@@ -13657,7 +13664,8 @@ static void dn__read_anchors(dn__builder *b, dn__head_grid *grid, dn__loss_confi
 }
 
 /* Checks a head against the earlier ones: all have the same classes, and an [anchor_free] must be the only head. An
- * earlier head is of that kind if it has no anchor_input, and this one if its section does not declare `num`. */
+ * earlier head is of that kind if it has no `anchor_input` (an anchor-based head's input tensor), and this one if its
+ * type of section has no key `num`. */
 static void dn__check_other_heads(dn__builder *b, int classes)
 {
     const dn__graph *graph = b->graph;
@@ -13978,8 +13986,8 @@ static dn__value dn__loss_stage(dn__builder *b, dn__node loss, dn__loss_kind kin
 }
 
 /* Adds the loss of an anchor-free head, with TOOD's task-aligned assignment. Its stages decode each cell's box, find
- * each label's best cells, settle which label a cell learns, and sum the targets, by which the loss is divided. `loss`
- * has the head's output and the size of each level's grid. */
+ * each ground-truth box's best cells, settle which of those boxes a cell learns, and sum the target scores, by which
+ * the loss is divided. `loss` has the head's output and the size of each level's grid. */
 static void dn__add_anchor_free_loss(dn__builder *b, dn__node loss)
 {
     const double candidate_floats = (double)b->max_labels * DN__TOP_CELLS * sizeof(dn__candidate) / sizeof(float);
@@ -14097,7 +14105,7 @@ static const dn__head_grid *dn__head_of_embeddings(dn__builder *b)
 }
 
 /* [contrastive] passes its input on, and in training adds a contrastive loss on it. The input has an embedding for each
- * box of the yolo_layer, or without that key, one for each cell. */
+ * box of the head that the cfg's key `yolo_layer` names, or without that key, one for each cell. */
 static dn__value dn__build_contrastive(dn__builder *b)
 {
     const dn__head_grid *grid = dn__head_of_embeddings(b);
@@ -14850,7 +14858,7 @@ static dn_status dn__model_read_cfg(dn__model *model, dn__reader *source, int tr
     return dn__check_cfg(cfg, &model->arena, warnings, error);
 }
 
-/* Makes a cfg the parsed file of a network's model, and builds the graph. */
+/* Sets the `parsed_model` of a network's model to a cfg, and builds the graph. */
 static dn_status dn__build_from_cfg(dn_net *net, const dn__cfg *cfg, dn__model_files *files, dn__warnings *warnings,
                                     dn_error *error)
 {
@@ -14907,8 +14915,8 @@ static void dn__init_distance_biases(float *biases, int bins)
         biases[i] = -.5f * (float)(i % bins);
 }
 
-/* Fills a parameter with its random initial values. The biases that feed a head get priors: for objectness if the head
- * has anchors, and so an anchor_input, or else for the distances to a box's sides. */
+/* Fills a parameter with its random initial values. The biases that feed a head may get priors: for objectness in an
+ * anchor-based head, whose input tensor is `anchor_input`, or else for the distances to a box's sides. */
 static void dn__initialize(float *values, const dn__graph *graph, const dn__parameter *p, uint64_t seed)
 {
     uint64_t random_counter = dn__hash64(dn__hash64(seed) + p->offset + ((uint64_t)p->layer << 40));
@@ -14998,8 +15006,8 @@ static int dn__comes_from_file(const dn__file_match *match, const dn__graph *gra
 /* For transfer learning: reads the layers before match->end_layer, except those that depend on a number of classes
  * which differs. If the file's length does not show that it belongs to this cfg (match->is_certain), that end is
  * lowered to just after the last batch norm whose variances are valid, which a misread file's hardly ever are. The
- * first batch norm proves nothing, as it stands before any weights. If the length does show it, a NaN, an infinity or a
- * negative variance is an error. */
+ * first batch norm proves nothing, as the file has it before any filters. If the length does show it, a NaN, an
+ * infinity or a negative variance is an error. */
 static dn_status dn__read_matching(const dn_weights *out, const dn__weights *weights, const dn__graph *graph,
                                    dn__file_match *match, float *column_buffer, dn_error *error)
 {
@@ -15530,7 +15538,7 @@ static dn_status dn__check_image_size(const char *name, int64_t width, int64_t h
     return DN_OK;
 }
 
-/* Allocates a packed image without values: DN_RGBA for 4 channels, and DN_RGB for 3. */
+/* Allocates an uninitialised image without row padding: DN_RGBA for 4 channels, and DN_RGB for 3. */
 static dn_status dn__image_new(dn_image *image, int width, int height, int channels, const dn_hooks *hooks,
                                dn_error *error)
 {
@@ -15666,8 +15674,8 @@ static void dn__measure_samples(const dn__raster *raster, dn__sample_range range
 }
 
 /* Cameras with 10 to 14 bits often save their samples unscaled in 16. Reduced to bytes those are nearly black, and the
- * file does not say what their white is. So without a sample_range they are refused, but not a dark image that was
- * widened from 8 bits. */
+ * file does not say which value is white. So without a sample_range they are refused. A dark image that was widened
+ * from 8 bits is accepted. */
 static dn_status dn__check_sample_range(const char *name, const dn__raster *raster, const dn_image_options *options,
                                         dn_error *error)
 {
@@ -16036,7 +16044,7 @@ typedef struct dn__jpeg_layout {
         completed_coefficients[4]; /* for each component, a bit for each coefficient whose last bit a scan has given */
 } dn__jpeg_layout;
 
-/* Notes the coefficients that a scan completes, and returns the restart markers that its data must have, or -1 if the
+/* Notes the coefficients that a scan completes, and returns how many restart markers its data must have, or -1 if the
  * scan is not valid. `scan` is the content of its SOS segment: a count of components, 2 bytes for each, and then the
  * first and last coefficient, and in a low nibble the lowest bit that it gives. The SOF segment has the height at byte
  * 1, the width at 3, a count of components at 5, and 3 bytes for each: its id, its sampling factors and its table. */
@@ -16112,9 +16120,9 @@ static size_t dn__copy_jpeg_segments(unsigned char *copy, dn__byte_stream in)
     return 0;
 }
 
-/* Copies a JPEG without its stray bytes, and decodes that several times, each with another filler before an end marker.
- * If the pixels stay the same, the file held all their data, and they become the raster's samples; otherwise it is left
- * with none. Any samples that it had are freed. */
+/* Copies a JPEG without any bytes between its segments, and decodes that several times, each with different filler
+ * bytes before an end marker. If the pixels stay the same, the file held all their data, and they become the raster's
+ * samples; otherwise it is left with none. Any samples that it had are freed. */
 static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int channels, dn__arena *arena)
 {
     enum { filler_bytes = 4096 }; /* more than an MCU takes, as some of its blocks may lie outside the image */
@@ -16143,7 +16151,7 @@ static void dn__load_mended_jpeg(dn__raster *raster, dn__byte_stream in, int cha
 static void dn__stb_release(void *samples) { stbi_image_free(samples); }
 
 /* Decodes the file in `in` to 3 or 4 channels. A file that is cut short is an error, although stb would fill in the
- * rest. A JPEG that fails is tried again without stray bytes and with an end marker, in case it lacks no pixels. */
+ * rest. A JPEG that fails is tried again without stray bytes and with an end marker, as it may have every pixel. */
 static dn_status dn__load_with_stb(dn__raster *raster, const dn__reader *source, dn__byte_stream in, int channels,
                                    dn__arena *arena, dn_error *error)
 {
@@ -16857,8 +16865,9 @@ static const char *dn__name_of(const dn_names *names, int class_id)
     return names && class_id >= 0 && class_id < names->count ? names->items[class_id] : "";
 }
 
-/* Writes a detection's caption, "name #id 87%", in ASCII. Accented Latin letters lose their accents, and a name in
- * another script gives way to its class's number. A NULL name, a track id of 0 and a negative score are left out. */
+/* Writes a detection's caption, "name #id 87%", in ASCII. Latin-1 letters lose their accents, and a name with any
+ * other non-ASCII character is replaced by its class's number. A NULL name, a track id of 0 and a negative score are
+ * left out. */
 static void dn__caption_text(char *text, size_t size, const char *name, const dn_detection *detection, int id)
 {
     /* For U+00C0 to U+00FF, which in UTF-8 are 0xc3 and one more byte. The name leaves 32 bytes for what follows it. */
@@ -16989,7 +16998,7 @@ static dn_box dn__captioned_box(const dn_image *image, const dn_detection *detec
     return dn__box(top[0] / (float)image->width, top[1] / (float)image->height, 0, 0);
 }
 
-/* As in Darknet, a class whose name starts with dont_show is not drawn. */
+/* Draws the detections, and then their labels. As in Darknet, a class whose name starts with dont_show is not drawn. */
 DARKNET_API dn_status dn_draw(dn_image *image, const dn_detections *found, const dn_draw_options *options,
                               dn_error *error)
 {
@@ -17213,7 +17222,7 @@ static void dn__box_covariance(const dn_detection *d, double aspect, double *xx,
 
 /* Whether the ProbIoU of two oriented boxes (Llerena et al., 2021) reaches `overlap`. That is 1 - the Hellinger
  * distance of the Gaussians with their means and covariances: 1 - sqrt(1 - e^-B), where B is the Bhattacharyya
- * distance. */
+ * distance. `aspect` is the image's width over its height. */
 static int dn__probiou_reaches(const dn_detection *a, const dn_detection *b, double aspect, float overlap)
 {
     double dx = (a->box.x - b->box.x) * aspect, dy = a->box.y - b->box.y, xx[2], yy[2], xy[2];
@@ -17311,8 +17320,8 @@ static dn_status dn__check_input_image(const dn_net *net, const dn_image *image,
     return dn__check_channels(image, net->info.input.channels, error);
 }
 
-/* Preprocesses images into the input, sets any other inputs back to ones, and runs the ops that the heads need, without
- * waiting for the device. */
+/* Preprocesses images into the input, and runs the ops that the heads need, without waiting for the device. Any other
+ * inputs of the model, such as the image's size or scale, are set back to their default of all ones. */
 static dn_status dn__run_images(dn_net *net, const dn_image *images, int count, dn_fit fit, dn_error *error)
 {
     int channels = net->info.input.channels;
@@ -17357,8 +17366,8 @@ static dn_status dn__decode_with_higher_threshold(dn_net *net, int n, float low,
     return DN_OK;
 }
 
-/* The rectangle of an image on the input, as fractions of the input. For Darknet's preprocessing, which aligned corners
- * mark, it is exactly centred, as in Darknet, although the pixels were placed up to half a pixel from there. */
+/* The rectangle of an image on the input, as fractions of the input. For Darknet's preprocessing, which resizes with
+ * aligned corners, it is exactly centred, as in Darknet, although the pixels were placed up to half a pixel away. */
 static dn_box dn__image_on_input(const dn_net *net, dn__image_rect rect)
 {
     float width = (float)net->plan.input.w, height = (float)net->plan.input.h;
@@ -17614,8 +17623,8 @@ static int dn__tile_at(const dn_image *image, const dn_detect_options *options, 
     return !index && options->tile < dn__max(image->width, image->height); /* a lone tile would be the whole again */
 }
 
-/* Appends one tile's detections to the network's `tile_detections`, as fractions of the whole image. It negates the
- * scores of those that touch an inner edge of the tile, to mark them as cut. */
+/* Appends the detections in one tile, the part `at` of the image, to the network's `tile_detections`, as fractions of
+ * the whole image. It negates the scores of those that touch an inner edge of the tile, to mark them as cut. */
 static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn__rectangle at, int index,
                                          const dn_detections *found, dn_error *error)
 {
@@ -17629,7 +17638,7 @@ static dn_status dn__add_tile_detections(dn_net *net, const dn_image *image, dn_
         d.box = dn__box(((float)at.left + box.x * width) / (float)image->width,
                         ((float)at.top + box.y * height) / (float)image->height,
                         box.width * width / (float)image->width, box.height * height / (float)image->height);
-        if (is_cut && net->info.task != DN_TASK_OBB) /* oriented pieces cannot be joined, so NMS alone decides */
+        if (is_cut && net->info.task != DN_TASK_OBB) /* cut oriented boxes cannot be joined, so NMS alone decides */
             d.score = -d.score;
         d.box_id = (int)(((int64_t)(index + 1) * net->graph.boxes + d.box_id) % INT_MAX); /* differs between tiles */
         DN__TRY(dn__append_tile_detection(net, d, error));
@@ -18241,8 +18250,8 @@ static void dn__pipeline_worker(void *argument)
 /* Decides the batch, the ring's capacity and the number of clones, which are copies of the network that share its
  * weights. A CPU (whose info->backend is 0) gets one for each thread, as far as memory allows, as images side by side
  * scale better than one image's layers. There are none for a sequence with recurrent `states`, which must stay on one
- * network, or where memory is limited: by the options memory_limit and `lean`, or by a trainer that has lent the
- * network. */
+ * network, or where memory is limited: by the options memory_limit and `lean` (least work memory), or by a trainer that
+ * owns the network. */
 static void dn__plan_engines(dn_pipeline *p)
 {
     const dn_info *info = &p->net->info;
@@ -18307,7 +18316,7 @@ static dn_status dn__pipeline_open(dn_pipeline *p, dn_error *error)
     return DN_OK;
 }
 
-/* Starts the workers. Those that wait for a GPU do not count as using a core. */
+/* Starts a worker for each thread, and on a GPU up to two more, as one that waits for the GPU uses no core. */
 static void dn__start_workers(dn_pipeline *p)
 {
     int wanted = p->options.threads + (p->net->info.backend ? dn__min(p->engine_count, 2) : 0), started = 0;
@@ -18963,8 +18972,9 @@ static void dn__confirm_and_drop_tracks(dn_tracker *tracker)
     tracker->tracks.count = kept;
 }
 
-/* One frame: predicts every track, matches in three rounds, starts tracks from the unmatched detections that score
- * high, lets new tracks continue lost ones, and then gives out ids, counts crossings and drops the tracks that end. */
+/* One frame: predicts every track, matches in three rounds, starts tracks from the unmatched detections that score at
+ * least 0.1 above high_score, lets new tracks continue lost ones, and then gives out ids, counts crossings and drops
+ * the tracks that end. */
 DARKNET_API dn_status dn_track(dn_tracker *tracker, const dn_detections *found, const int **ids, dn_error *error)
 {
     static const dn__match_round rounds[] = {DN__HIGH_SCORES, DN__LOW_SCORES, DN__NEW_TRACKS};
@@ -19728,7 +19738,7 @@ static dn_status dn__open_tensor(const dn__onnx_model *model, const dn__onnx_ten
 {
     external->file = NULL;
     *file = tensor->path ? external : model->file;
-    if (!model->file) /* it was closed after loading, and this is a later import */
+    if (!model->file) /* it was closed after loading, and the graph is now being built again for another size */
         return dn__fail(error, DN_ERROR_ARGUMENT,
                         "%s: this size needs other parts of the file; load it again at this size", model->path);
     return tensor->path ? dn__reader_open(external, tensor->path, error) : DN_OK;
@@ -20315,8 +20325,8 @@ static int dn__try_to_restride(dn__ndarray *a)
     return 1;
 }
 
-/* Expresses a layout as a view of a tensor with `pixels` in each channel. Returns 0 if an axis crosses from one
- * channel's pixels to another's. The layout has at most DN__MAX_AXES axes. */
+/* Converts a layout's offset and steps from elements to a view's channels and pixels, with `pixels` in each channel.
+ * Returns 0 if an axis crosses from one channel's pixels to another's. The layout has at most DN__MAX_AXES axes. */
 static int dn__layout_as_view(const dn__layout *layout, int pixels, dn__view *view)
 {
     memset(view, 0, sizeof *view);
@@ -20531,8 +20541,8 @@ static dn__value dn__value_of(dn__importer *im, const dn__ndarray *a)
 /* -- Strided ops -- */
 
 /* A strided op that has no operands yet. `inner_rank` counts the last axes of its loops, which it reduces or works
- * along: none for an elementwise op; two for attention (key, channel), a gather (tap, source index) or a grid sample
- * (row, column); and otherwise one. */
+ * along: none for an elementwise op; two for attention (key, channel), a gather (term of its weighted sum, source
+ * index) or a grid sample (row, column); and otherwise one. */
 static dn__op dn__strided_op(dn__op_kind kind, dn__function function, float scale)
 {
     dn__op op = dn__node_of(kind, DN__NO_VALUE).op;
@@ -20567,8 +20577,8 @@ static void dn__swap_loops(dn__strided_params *p, int axis)
         dn__swap_view_axes(dn__view_at(p, i), axis, axis + 1);
 }
 
-/* Orders an op's first `free_axes` loops as its result lies in memory, with channels innermost, and merges those that
- * one step can walk in every operand. */
+/* Orders an op's first `free_axes` loops, which may run in any order, as its result lies in memory, with channels
+ * innermost. It then merges neighbouring ones that a single stride covers in every operand. */
 static void dn__simplify_loops(dn__strided_params *p, int free_axes)
 {
     for (int sorted = 1; sorted < free_axes; sorted++)
@@ -20606,8 +20616,8 @@ static dn__layout dn__kept_axes(const dn__layout *layout, unsigned kept, int lea
     return result;
 }
 
-/* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first takes
- * the work from the budget that limits loading time, without the axes that a gather or a grid sample only indexes into.
+/* Constant folding: runs a strided op at once on `arrays`, which are its operands and then its result. It first charges
+ * the work to the budget that limits loading time, not counting axes that a gather or a grid sample only indexes into.
  * A row is one index of the outer axes, which are all but the last `inner_rank`. */
 static void dn__fold_constants(dn__importer *im, dn__op *op, dn__ndarray *const arrays[DN__MAX_SRC + 1])
 {
@@ -20749,7 +20759,7 @@ static int dn__consecutive_channels(const dn__channel *channels, int count)
     return length;
 }
 
-/* Whether a list's channels come from at most two tensors. Gives those; if there is one, the second is DN__NO_VALUE. */
+/* Whether the `channels` come from at most two tensors. Gives those; if there is one, the second is DN__NO_VALUE. */
 static int dn__has_at_most_two_sources(const dn__channel *channels, int count, dn__value sources[2])
 {
     sources[0] = channels->value;
@@ -21279,7 +21289,7 @@ static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function
 }
 
 /* Adds, subtracts or multiplies two feature maps of one shape and axis order, or multiplies one by a gate for each
- * channel, as in squeeze-and-excitation. Returns NULL for any other function or operands. */
+ * channel, as in squeeze-and-excitation. Returns NULL for a division, or for any other operands. */
 static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *y)
 {
     const dn__tensor first = dn__shape(im->b, x->storage->value), second = dn__shape(im->b, y->storage->value);
@@ -21295,7 +21305,8 @@ static dn__ndarray *dn__combine_maps(dn__importer *im, dn__function function, dn
         im, dn__add_scaled(im->b, x->storage->value, function == DN__FN_ADD ? 1.f : -1.f, y->storage->value));
 }
 
-/* Adds, subtracts, multiplies or divides by a tuned op on feature maps. NULL if there is none for these operands. */
+/* Adds, subtracts, multiplies or divides with an op that is specialised for feature maps. Returns NULL if there is none
+ * for these operands. */
 static dn__ndarray *dn__arithmetic_on_maps(dn__importer *im, dn__function function, dn__ndarray *a, dn__ndarray *b)
 {
     /* Whether each operand views a whole feature map, perhaps after being copied to one. */
@@ -21649,7 +21660,7 @@ static dn__ndarray *dn__top_indices(dn__importer *im, dn__ndarray *x, int axis, 
                          last, axis);
 }
 
-/* A weighted gather along one axis of x, for indexing and for interpolation:
+/* A weighted gather along one axis of x, for indexing and for interpolation. A tap is one term of an output's sum:
  *   y[..., i, ...] = sum over tap of weights[..., i, ..., tap] * x[..., indices[..., i, ..., tap], ...]
  * The indices and the weights broadcast against x's other axes. NULL weights are ones. */
 static dn__ndarray *dn__gather_taps(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices,
@@ -21677,7 +21688,7 @@ static dn__ndarray *dn__resample(dn__importer *im, dn__ndarray *x, int axis, dn_
                            weights ? dn__permute_axes(im, weights, order, rank + 1) : NULL);
 }
 
-/* NumPy's take. Constant indices that are evenly spaced give a view, and any others a resampling with one tap. */
+/* NumPy's take. Constant indices that are evenly spaced give a view, and any others go through dn__resample. */
 static dn__ndarray *dn__gather(dn__importer *im, dn__ndarray *x, int axis, dn__ndarray *indices)
 {
     int count = dn__count(indices), length = x->shape.at[axis], first = 0, step = 0;
@@ -22300,8 +22311,8 @@ static dn__ndarray *dn__import_dynamic_quantize(dn__importer *im, const char *fo
 }
 
 /* Operand 0 or 1 of a convolution or a matrix product. In ConvInteger and MatMulInteger, its zero point is subtracted,
- * which is input 2 or 3, and may vary along `axis`. One that the file quantises dynamically is given as the floats from
- * before that. */
+ * which is input 2 or 3, and may vary along `axis`. An operand that the file quantises dynamically is given as its
+ * original floats. */
 static dn__ndarray *dn__operand_less_zero_point(dn__importer *im, int index, int axis)
 {
     dn__ndarray *q = dn__undequantized_input(im, index);
@@ -22599,7 +22610,8 @@ static dn_box dn__nms_input_box(dn__importer *im, const dn__ndarray *boxes, int 
 
 /* NonMaxSuppression. It needs its inputs' values, so it runs on the host, after the network. Gives rows of the indices
  * [image, class, box], by image, class and falling score. Inputs 2 to 4 are the most boxes to keep for each class, the
- * IoU threshold and the score threshold. A list is the scores of one class in one image. */
+ * IoU threshold and the score threshold. A list is the scores of one class in one image. The folding budget limits the
+ * work that an import may do on the host. */
 static dn__ndarray *dn__import_nms(dn__importer *im, const char *formula)
 {
     dn__ndarray *boxes = dn__input_of_rank(im, 0, 3, 3), *scores = dn__input_of_rank(im, 1, 3, 3);
@@ -23023,7 +23035,8 @@ static int dn__window_attribute(dn__importer *im, const dn__onnx_windows *w, con
 
 /* Reads a convolution's or a pool's kernel size, strides, dilations and padding, and works out the lengths of its
  * output. The kernel's size comes from the weights, or if they are NULL from the attribute kernel_shape. The last two
- * arguments of dn__window_attribute say whether to read the padding after the axis, and give the default. */
+ * arguments of dn__window_attribute say whether to read the padding after the axis, and give the least value allowed,
+ * which is also the default. */
 static dn__onnx_windows dn__read_windows(dn__importer *im, dn__ndarray *x, const dn__ndarray *weights)
 {
     const dn__window pointwise = {/* size */ 1, /* stride */ 1, /* dilation */ 1, /* pad */ 0};
@@ -23292,7 +23305,7 @@ static dn__ndarray *dn__import_reduce(dn__importer *im, const char *formula)
                             dn__int_attribute(im, "keepdims", 1) ? 0 : axes);
 }
 
-/* Softmax, and with a formula, LogSoftmax. Before opset 13 they take all axes from theirs on as one. */
+/* Softmax, and with a formula, LogSoftmax. Before opset 13 they treat all axes from `axis` on as one. */
 static dn__ndarray *dn__import_softmax(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -23304,7 +23317,7 @@ static dn__ndarray *dn__import_softmax(dn__importer *im, const char *formula)
     return dn__reshape(im, dn__softmax_along(im, dn__as_matrix(im, x, axis), 1), x->shape);
 }
 
-/* CumSum, as a product with a triangular matrix of ones, which is marked so that it does not count as weights. */
+/* CumSum, as a product with a triangular matrix of ones. Unlike weights, that may vary with the input's size. */
 static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *formula)
 {
     dn__ndarray *x = dn__input(im, 0);
@@ -23317,7 +23330,7 @@ static dn__ndarray *dn__import_cumulative_sum(dn__importer *im, const char *form
 }
 
 /* BatchNormalization, as a factor and a shift for each channel. `formula` is scale / sqrt(variance + epsilon). In
- * training mode, which before opset 14 only its further outputs show, it takes its input's own mean and variance. That
+ * training mode (before opset 14, when it has more than one output), it takes its input's own mean and variance. That
  * is supported for constants, as it is how timm standardises the weights of NFNet and BiT. In a formula, x, y and z are
  * the arrays that follow it, and Mean reduces the axes whose bits are set in `axes`: all but the channels. */
 static dn__ndarray *dn__import_batch_norm(dn__importer *im, const char *formula)
@@ -23697,7 +23710,7 @@ static void dn__apply_operator(dn__importer *im, const dn__operator *op)
 }
 
 /* == ONNX graph =======================================================================================================
- * Imports a model's inputs, nodes and outputs, with a layer for each node and each output. A plan has fixed shapes, so
+ * Imports a model's inputs, nodes and outputs, with a layer for each node and each output. Our shapes are fixed, so
  * a node whose shape depends on the data, such as NonMaxSuppression or an If, is deferred, with all that follows it:
  * when such an output is read, the model is imported again with those nodes' run-time inputs copied to the host as
  * constants, and constant folding computes it. An int `name` is the index of a tensor's name in the file. An array
@@ -23784,7 +23797,7 @@ static void dn__defer_node(dn__graph_import *g)
     dn__prepare_for_host(im, node);
     dn__value *values = g->deferred_inputs[node->index] = DN__NEW_PERSISTENT(im, dn__value, node->input_count);
     for (int i = 0; i < node->input_count && !im->b->status; i++) {
-        dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if it is left out, or is a branch's own */
+        dn__ndarray *a = im->arrays[node->inputs[i]]; /* NULL if omitted, or defined inside an If's branch */
         if (!a || a == &g->deferred)
             continue;
         a = dn__materialized(im, a);
@@ -23986,9 +23999,9 @@ static void dn__describe_port(dn__port *port, const dn__dims *dims, int type)
     memcpy(port->array.shape, dims->at, dims->rank * sizeof(int));
 }
 
-/* Gives each of the model's inputs a value in the graph, with the image at that size, and a port, which is its name,
- * shape and type. With `per_image`, a batch of a fixed size is one image, repeated, and likewise in each other input
- * whose first axis has that length. */
+/* Gives each of the model's inputs a value in the graph, and a port, which is its name, shape and type. `width` and
+ * `height` apply only to dynamic axes. With `per_image`, a batch of a fixed size is one image, repeated, and likewise
+ * in each other input whose first axis has that length. */
 static void dn__define_inputs(dn__importer *im, int width, int height, int per_image)
 {
     const dn__onnx_graph *file = &im->model->graph;
@@ -24103,8 +24116,8 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     im->b = b;
     im->model = (const dn__onnx_model *)b->parsed_model->content;
     im->arena = dn__arena_on(b->arena->hooks);
-    /* Limits the operations of constant folding. A build without options gets fewer, as those that try sizes for an
-     * error message are many. */
+    /* Limits the operations of constant folding. An import without b->options gets fewer, as many such imports are run
+     * to find an input size for an error message to suggest. */
     im->folding_budget = (b->options ? 1 << 26 : 1 << 22) + 8 * im->model->initializer_elements;
     im->batch = 1;
     im->no_storage.is_constant = im->no_storage.count = 1;
@@ -24116,9 +24129,10 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     g->deferred.type = DN__ONNX_FLOAT;
 }
 
-/* Imports the model at a size, with a layer for each node and each output. A last layer is left empty for a decoder.
- * With `per_image`, a batch of a fixed size is one image, repeated. g->net is NULL, except in the import after a run
- * that computes the deferred nodes. The first import lists, for each of those, the values to copy to the host. */
+/* Imports the model at an input size, with a layer for each node and each output. A last layer is left empty for the
+ * decoding of boxes or classes. With `per_image`, a batch whose size the file fixes is filled by repeating one image.
+ * g->net is NULL, except in the import that follows a run and computes the deferred nodes. The first import lists, for
+ * each of those, the values to copy to the host. */
 static void dn__import_graph(dn__graph_import *g, int width, int height, int per_image)
 {
     dn__importer *im = &g->im;
@@ -24591,8 +24605,8 @@ static void dn__decode_with_objectness(dn__importer *im)
 
 /* -- Heads of other families -- */
 
-/* decoder=nanodet: distances as distributions over bins (Generalized Focal Loss). Either each level has a tensor of
- * scores and one of distances, or one tensor has both for all levels. */
+/* decoder=nanodet: the distances to a box's sides are distributions over bins (Generalized Focal Loss). Either each
+ * pyramid level has a tensor of scores and one of distances, or one tensor has both for all levels. */
 static void dn__decode_nanodet(dn__importer *im)
 {
     const int outputs = im->model->graph.output_count, distances = 4 * (int)dn__setting(im->model, "bins");
@@ -24921,8 +24935,8 @@ static int dn__add_yolov8_levels(dn__importer *im, const dn__onnx_node *predicti
     return 1;
 }
 
-/* Decodes the [value][cell] keypoints of a level's feature map. A coordinate becomes (2 x value + cell) x stride, in
- * the input's pixels, and any score its logistic. */
+/* Decodes the [value][cell] keypoints of a level's feature map. A coordinate becomes (2 x value + the cell's column
+ * or row) x stride, in the input's pixels, and any score its logistic. */
 static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, const dn__ndarray *map)
 {
     int points = im->b->graph->processing.keypoints, per_keypoint = raw->shape.at[0] / points;
@@ -24936,8 +24950,9 @@ static dn__ndarray *dn__decoded_keypoints(dn__importer *im, dn__ndarray *raw, co
     return im->b->status ? &im->nothing : dn__reshape(im, dn__concatenate(im, parts, 2, 1), raw->shape);
 }
 
-/* Adds a head for each output that is a level's feature map, of DFL bins, class logits and extra values. The last
- * output of a segmenter, its masks' prototypes, is no level. Returns 0 for other outputs, and for oriented boxes. */
+/* Adds a head for each output, which must be one pyramid level's map of DFL bins, class logits and extra values. A
+ * segmenter's last output, its masks' prototypes, is skipped. Returns 0 if an output is no such map, and for oriented
+ * boxes. */
 static int dn__add_raw_yolov8_levels(dn__importer *im, int classes, int extras)
 {
     const dn__processing *processing = &im->b->graph->processing;
@@ -25031,8 +25046,8 @@ static void dn__decode_yolov8(dn__importer *im)
 
 /* -- Pre- and postprocessing -- */
 
-/* Reads the [onnx] keys of preprocessing into the graph. Its scale and offset apply to pixels from 0 to 1, and give
- * (level - mean) / std for levels from 0 to 255. The two tables follow the order of the choices of `resize` and
+/* Reads the [onnx] keys of preprocessing into the graph. `mean` and `std` are for pixel values from 0 to 255, and
+ * become a scale and an offset for values from 0 to 1. The two tables follow the order of the choices of `resize` and
  * `fit`. */
 static void dn__read_input_format(dn__importer *im)
 {
@@ -25072,7 +25087,7 @@ static void dn__read_input_format(dn__importer *im)
 static void dn__apply_onnx_cfg(dn__importer *im)
 {
     static void (*const decoders[])(dn__importer * im) = {
-        /* as the key lists them */
+        /* in the order of the `decoder` key's choices */
         dn__decode_boxes,           dn__decode_table,     dn__decode_with_objectness, dn__decode_yolov8,
         dn__decode_with_objectness, dn__decode_nanodet,   dn__decode_fastestdet,      dn__decode_anchors,
         dn__decode_anchor_free,     dn__decode_classifier};
@@ -25308,7 +25323,7 @@ static void dn__locate_in_onnx(const dn__parsed_model *parsed_model, int layer, 
 }
 
 /* Imports a model at the size that is asked for, or else at its cfg's. A size that the file fixes cannot change.
- * With a cfg, a batch of a fixed size is one image, repeated. */
+ * With a cfg, if the file fixes the batch size, each input image is repeated to fill a batch of its own. */
 static void dn__import_at_size(dn__graph_import *g, int width, int height)
 {
     const dn__onnx_model *model = g->im.model;
@@ -25330,7 +25345,8 @@ static void dn__import_at_size(dn__graph_import *g, int width, int height)
 }
 
 /* Leaves a graph without heads, for dn_forward alone, with advice on how to get results. It restores `blank`, the
- * preprocessing and NMS settings from before any cfg was applied. `cause` says why the decoder failed, or is NULL. */
+ * preprocessing and NMS settings from before any cfg was applied. `cause` says why adding the heads failed, or is
+ * NULL. */
 static void dn__leave_undecoded(dn__importer *im, const dn__processing *blank, const char *cause)
 {
     static const char advice[] =
@@ -25366,7 +25382,7 @@ static void dn__build_onnx(dn__builder *b, int width, int height)
         if (dn__has_cfg(model))
             dn__apply_onnx_cfg(&g.im);
         b->error = error;
-        b->suggests_other_size = 0; /* a decoder's error gets no advice to try another input size */
+        b->suggests_other_size = 0; /* an error in adding the heads gets no advice to try another input size */
         if (cause.status)
             b->status = cause.status == DN_ERROR_FORMAT ? DN_OK : dn__fail(error, cause.status, "%s", cause.message);
         if (!b->status && (cause.status || !dn__has_cfg(model)))
@@ -25652,7 +25668,8 @@ static void dn__onnx_set_attribute(dn__exporter *x, dn__proto_buffer *value, con
     dn__put_bytes(&x->node, 5, value->bytes, value->size);
 }
 
-/* Gives the next node an attribute of the `count` ints that follow (field 8), or with a count of 0, of one int (3). */
+/* Gives the next node an attribute: a list of the `count` ints that follow, or with a count of 0, a single int. Those
+ * are fields 8 and 3 of ONNX's AttributeProto. */
 static void dn__onnx_set_ints(dn__exporter *x, const char *name, int count, ...)
 {
     dn__proto_buffer value;
@@ -25769,7 +25786,7 @@ static const dn__activation_type *dn__activation_type_of(dn__activation activati
     return dn__activation_type_at(index);
 }
 
-/* Writes an activation by its formula in the table, or as a LeakyRelu. */
+/* Writes an activation by the `onnx` formula of its dn__activation_type, or if that is empty, as a LeakyRelu. */
 static dn__onnx_name dn__onnx_activate(dn__exporter *x, dn__activation activation, dn__onnx_name a)
 {
     if (*dn__activation_type_of(activation)->onnx)
@@ -25790,7 +25807,7 @@ static int dn__onnx_end_pad(const dn__window *window, int length, int outputs)
     return window->pad >= needed && window->pad < needed + window->stride ? window->pad : dn__max(needed, 0);
 }
 
-/* Writes a Conv or a pool with the op's windows, and slices off any outputs that ONNX's rounding adds. */
+/* Writes a Conv or a pool with the op's windows. Where the end padding would be negative, it slices off the surplus. */
 static dn__onnx_name dn__onnx_windowed(dn__exporter *x, const char *type, const dn__op *op, const dn__onnx_name *inputs,
                                        int count)
 {
@@ -25926,7 +25943,7 @@ static dn__onnx_name dn__onnx_pool(dn__exporter *x, const dn__op *op, dn__onnx_n
     return dn__onnx_scaled(x, dn__onnx_windowed(x, "AveragePool", op, &in, 1), op->pool.scale);
 }
 
-/* A max pool over channels: output channel c is the maximum of the input's channels c + k x dst.c. It gathers those
+/* A max pool over channels: output channel c is the maximum of the input's channels c + k * dst.c. It gathers those
  * into [k][output channel], with repeats to fill the last k, and reduces over k. */
 static dn__onnx_name dn__onnx_channel_max(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
@@ -25990,8 +26007,8 @@ static dn__onnx_name dn__onnx_fill(dn__exporter *x, const dn__op *op)
     return dn__onnx_binary(x, "Expand", values, dn__onnx_ints(x, 4, x->batch, shape[0], shape[1], shape[2]));
 }
 
-/* An unfold (im2col) is a depthwise Conv, and a fold (col2im) a ConvTranspose, in which each filter picks one tap. A
- * crop is an unfold with negative padding, which ONNX lacks, so it is sliced first. */
+/* An unfold (im2col) is a depthwise Conv, and a fold (col2im) a ConvTranspose, in which each filter picks one position
+ * in the window. A crop is an unfold with negative padding, which ONNX lacks, so it is sliced first. */
 static dn__onnx_name dn__onnx_fold(dn__exporter *x, const dn__op *op, dn__onnx_name in)
 {
     int unfolds = op->kind == DN__OP_UNFOLD, taps = op->x.size * op->y.size,
@@ -26505,8 +26522,8 @@ static dn_status dn__export(dn_net *net, const dn__weights *weights, const char 
     for (int layer = 0; layer < net->graph.layer_count && decoded; layer++)
         net->graph.layers[layer].is_output = 0;
     dn__optimize(&net->graph, options, /* batch_norm_only */ 1);
-    dn__finalize_graph(&net->graph, /* block: none, so no views */ 0);
-    /* Besides the input, the `planar` values, which the host fills, are trees of classes and recurrent states. */
+    dn__finalize_graph(&net->graph, /* channels in a block: none, so copies stay copies */ 0);
+    /* Besides the input, the `planar` values, which the host fills, are YOLO9000's class trees and recurrent states. */
     for (const dn__value_info *v = net->graph.values + DN__INPUT + 1; v < net->graph.values + net->graph.value_count;
          v++)
         if (v->planar && (v->readers || decoded))
@@ -27199,10 +27216,11 @@ static dn_status dn__run_trial(dn__calibration *c, int first, int end, int image
     return dn__squared_deviation(c, c->net, images, deviation, error);
 }
 
-/* Greedily chooses convolutions to stay in float until the estimated deviation is within the tolerance, and leaves
+/* Greedily chooses convolutions to stay in float until the probes' estimated error is within the tolerance, and leaves
  * `is_rounded` set in the others. Their squared errors nearly add up, so each is measured alone, and those with the
- * most for their cost stay in float first. The errors are scaled so that their `sum` is the `total` measured with all
- * in int8. If the budget of forward passes, `runs`, does not allow each 4 images, neighbours are measured together. */
+ * most for their cost (in multiplications and weights) stay in float first. The errors are scaled so that their `sum`
+ * is the `total` measured with all in int8. If the budget of forward passes, `runs`, does not allow each 4 images,
+ * neighbours are measured together. */
 static dn_status dn__find_sensitive(dn__calibration *c, double tolerance, dn_error *error)
 {
     const double runs = DN__TRIAL_FLOPS / fmax(c->net->info.flops, 1e9);
@@ -27338,9 +27356,9 @@ static dn_status dn__begin_calibration(dn__calibration *c, dn__model *model, dn_
     return dn__list_candidates(c, error);
 }
 
-/* Writes the quantised weights file of a cfg's network: a header, which says which fork's layout the arrays have; a
- * table with each array's shape and its input's scale and zero point; and then the arrays. Each int8 filter is followed
- * by its scale. */
+/* Writes the quantised weights file of a cfg's network: a header, which says which Darknet fork's layout the arrays
+ * have; a table with each array's shape and its input's scale and zero point; and then the arrays. Each int8 filter is
+ * followed by its scale. */
 static dn_status dn__write_quantized(dn_net *net, const dn__weights *weights, dn__writer *writer, dn_error *error)
 {
     const dn__parameter *parameters = net->graph.parameters + 1;
@@ -27401,7 +27419,8 @@ static void dn__apply_calibration(const dn__calibration *c, dn_quantize_report *
     report->clipped /= input_values;
 }
 
-/* Writes the model, loads it again as a user would to measure its deviation, and only then puts it at its path. */
+/* Writes the model, loads it again as a user would to measure how far its results deviate from the float model's, and
+ * only then puts it at its path. */
 static dn_status dn__save_quantized(dn__calibration *c, const char *path, const char *cfg, dn_quantize_report *report,
                                     dn_error *error)
 {
@@ -27428,7 +27447,7 @@ static dn_status dn__save_quantized(dn__calibration *c, const char *path, const 
 }
 
 /* Calibrates a float network whose files are open: finds each candidate convolution's input range on the images, and
- * then those that must stay in float. The results are left in `c`. */
+ * then the convolutions that must stay in float. The results are left in `c`. */
 static dn_status dn__calibrate(dn__calibration *c, dn_net *net, const char *const *images, int count, double tolerance,
                                dn_error *error)
 {
@@ -27696,9 +27715,9 @@ DN__MATH void dn__unfold_batch_norm(float *scale, float *bias, float mean, float
 /* Records a channel's mean and variance over the `count` values of this micro-batch, and updates the running
  * statistics: running = lerp(running, batch, momentum), with Bessel's correction for the variance. Cross mini-batch
  * normalisation (CmBN) first merges them with those of the iteration's earlier micro-batches. Running statistics that
- * are still 0 are replaced outright on rank 0. So on any rank are the placeholders of a folded batch norm, which only
- * scales and shifts; its scale and bias are then adjusted to keep its result. In both arrays a variance lies dst.c
- * floats after its mean. */
+ * are still 0 are replaced outright on rank 0. Every rank replaces the placeholders of a folded batch norm, which only
+ * scales and shifts; its scale and bias are then adjusted to keep its result. In `batch` and `running`, a variance lies
+ * dst.c floats after its mean. */
 DN__MATH void dn__batch_norm_set_statistics(const dn__op *op, const dn__train_state *train, int c, float mean,
                                             float variance, float count)
 {
@@ -27793,8 +27812,8 @@ DN__MATH float dn__dropout_factor(uint32_t key, uint32_t index, float probabilit
 }
 
 /* DropBlock: a channel may lose one random square, with the chance that makes the op's probability the share of values
- * dropped. Gives 0 inside the square, and elsewhere the factor that keeps the mean. Size and probability grow over the
- * run. */
+ * dropped. Gives 0 inside the square, and elsewhere the factor that keeps the mean. Size and probability grow as
+ * training goes on. */
 DN__MATH float dn__dropblock_factor(const dn__op *op, const dn__train_state *train, int n, int c, int y, int x)
 {
     float ramp = train->step_params->dropblock_ramp, h = (float)op->dst.h, w = (float)op->dst.w;
@@ -27858,7 +27877,7 @@ DN__MATH int dn__first_window(const dn__window *window, int input)
 }
 
 /* The delta of one input of a pool: the sum over the windows that hold it. A mean spreads its delta evenly, and a
- * maximum gives it to the cell that won. */
+ * maximum gives it to the first of the greatest inputs in its window. */
 DN__MATH float dn__pool_backward_at(const dn__op *op, int n, int c, int y, int x)
 {
     const dn__tensor *delta = &op->src[0], *out = &op->dst;
@@ -27980,7 +27999,7 @@ DN__MATH float dn__training_op_at(const dn__op *op, const dn__train_state *train
  *   SGD:   value += rate / batch * delta, and momentum * delta is what the next iteration accumulates onto
  *   Adam:  value += rate * m_hat / (sqrt(v_hat) + epsilon)
  *   AdamW: as Adam, but in place of the first line's decay, value -= rate * decay * value
- * A delta that is not finite counts as 0. A frozen parameter takes no step, and any other is then clipped. Last it
+ * A delta that is not finite counts as 0. Before first_iteration the value is neither stepped nor clipped. Last it
  * updates the exponential moving average, which for DN__EMA_APPLY replaces the value. */
 DN__MATH void dn__update_at(const dn__train_state *train, const dn__step_params *params, const dn__param_chunk *chunk,
                             int64_t i)
@@ -28394,7 +28413,7 @@ DN__MATH float dn__class_weight(const dn__anchor_loss *p, const dn_label *label)
     return p->class_weights ? p->class_weights[label->class_id] : 1;
 }
 
-/* Adds a label's class to the box's true classes. A box may be assigned labels of several classes. */
+/* Adds a label's class to the box's true classes, and sets its delta. A box may have labels of several classes. */
 DN__MATH void dn__yolo_class_loss(dn__anchor_loss *p, const dn_label *label)
 {
     float weight = dn__class_weight(p, label);
@@ -28542,7 +28561,7 @@ DN__MATH int dn__region_best_box(const dn__anchor_loss *p, dn_box label)
 }
 
 /* The deltas of one box of YOLOv2's [region]. It is background unless `iou`, that with the label `nearest` which it
- * overlaps most, passes the key `thresh`, or it is the best box for a label of its cell. While `warming_up`, boxes
+ * overlaps most, passes `ignore_thresh`, or it is the best box for a label of its cell. While `warming_up`, boxes
  * without a label are pulled to their anchors. `slope` is the logistic's derivative. Darknet's key `classfix` decides
  * about the boxes that pass the threshold: with 0 they get no loss, with 1 or 2 they learn the label's class, and with
  * -1 the objectness of every box without a label aims at its IoU. With `rescore`, that of a label's best box aims at
@@ -28804,7 +28823,7 @@ DN__MATH void dn__contrastive_loss_at(const dn__op *op, const dn__train_state *t
 #define DN__MAX_INSTANCES 32
 
 /* Writes one channel's delta for [iseg], which is instance segmentation. The targets are a mask for each class, and
- * then a plane that numbers each pixel's instance from 1. A class channel has a logistic loss against its mask. An
+ * then a plane that numbers each pixel's instance, 1 to 32. A class channel has a logistic loss against its mask. An
  * embedding channel decays towards 0, and takes a fixed step towards the mean of the pixel's own instance, and one away
  * from the mean of each other instance. */
 DN__MATH void dn__instance_loss_at(const dn__op *op, const dn__train_state *train, int n, int c, dn__loss_stats *stats)
@@ -29210,8 +29229,8 @@ DN__MATH void dn__cell_box_loss(const dn__op *op, const dn__loss_config *config,
 }
 
 /* DN__LOSS_ANCHOR_FREE: writes the deltas of one cell. As in the papers, the micro-batch's loss is divided by the sum
- * of its target scores without a teacher's, which src[2] has for each image; and as the update divides by the batch,
- * it is multiplied by the number of its images. */
+ * of its target scores before any distillation, which src[2] has for each image; and as the optimiser divides by the
+ * batch size, it is multiplied by the number of its images. */
 DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *train, int n, int cell,
                                       dn__loss_stats *stats)
 {
@@ -29245,7 +29264,7 @@ DN__MATH void dn__anchor_free_loss_at(const dn__op *op, const dn__train_state *t
  * Divides every kind of loss into items that a backend can run in parallel. Uses: Losses, Anchor-free loss. */
 
 /* A loss is computed as independent items, in any order, by dn__loss_at. This gives their number for each image. By the
- * kind, an item is a box, an embedding, a channel, a cell, a label (up to max_labels), the image or one value. */
+ * kind, an item is a box, an embedding, a channel, a cell, a slot for a label, the image or one value. */
 DN__MATH int dn__loss_items(const dn__op *op)
 {
     const dn__tensor *in = &op->src[0];
@@ -29264,8 +29283,8 @@ DN__MATH int dn__loss_items(const dn__op *op)
 }
 
 /* Writes the delta (the negative gradient) of one item of image n, such as a box or a cell, and adds its part of the
- * reported loss to `stats`. The stages before DN__LOSS_ANCHOR_FREE write a step of the label assignment instead.
- * `input` is the network's. */
+ * reported loss to `stats`. The kinds from DN__LOSS_DECODE_CELLS to DN__LOSS_SUM_TARGETS instead write a step of an
+ * anchor-free head's label assignment. `input` is the network's. */
 DN__MATH void dn__loss_at(const dn__op *op, const dn__train_state *train, const dn__tensor *input, int n, int item,
                           dn__loss_stats *stats)
 {
@@ -29588,8 +29607,8 @@ static const dn__algorithm dn__pool_backward_algorithm = {"pool backward",
 
 /* -- Elementwise backward ops -- */
 
-/* Whether an op of the backward pass maps whole channel blocks of tensors that have one layout. The second factor of a
- * multiplication must not have been broadcast over the channels. */
+/* Whether an op is dropout, or a backward op that can work on one whole block of channels at a time. The second factor
+ * of a multiplication must not have been broadcast over the channels. */
 static int dn__elementwise_backward_supports(const dn__cpu *cpu, const dn__op *op)
 {
     const dn__copy_params *copy = &op->copy;
@@ -29820,9 +29839,9 @@ static void dn__bias_gradient(const dn__cpu *cpu, const float *delta, int pixels
     cpu->kernels->add(biases, biases, sums[0], 1, 1, 1);
 }
 
-/* Adds one strip's weight and bias gradients to the sums of a task, which has the region's filters and input blocks
- * [first, end). The task's first strip, for which r->reuses_scratch is 0, clears the sums. Only the task with input
- * block 0 sums the biases. */
+/* Adds the weight and bias gradients of one strip of an image's rows to the sums of a task, which has the region's
+ * filters and input blocks [first, end). The task's first strip, for which r->reuses_scratch is 0, clears the sums.
+ * Only the task with input block 0 sums the biases. */
 static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, const dn__task_region *r, int first,
                                       int end)
 {
@@ -29853,7 +29872,7 @@ static void dn__weight_gradient_strip(const dn__cpu *cpu, const dn__op *op, cons
 
 /* One task of a convolution's weight gradient: sums over its part of the batch, a strip of a few output rows at a time,
  * for its filters and input channels. Tasks are counted [batch part][filter part][input part]. The sums are laid out as
- * packed weights, in that batch part's copy in the shared workspace. */
+ * packed weights, in that batch part's copy in the shared scratch. */
 static void dn__weight_gradient_task(void *context, int task, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -29990,9 +30009,10 @@ static size_t dn__batch_norm_shared_floats(const dn__plan *plan, const dn__op *o
     return dn__blocks(&op->dst) * dn__batch_norm_block_floats(plan, op);
 }
 
-/* Batch norm in plain C, for some pixels of one channel and any activation. With z = factor * (x - mean) + bias:
+/* Batch norm in plain C, for some pixels of one channel and any activation.
+ * With z = scale_over_std * (x - mean) + bias:
  *   forward:  g = x - mean;               out = activation(z)
- *   backward: g = delta * activation'(z); out = factor * g + variance_term * (x - mean) + mean_term
+ *   backward: g = delta * activation'(z); out = scale_over_std * g + variance_term * (x - mean) + mean_term
  * Given `sums`, it adds g and g * (x - mean) to those. Otherwise it writes out, plus any addend. Without SIMD a vector
  * has one lane, so args->vectors counts the pixels, and only lane [0] of the coefficients and the sums is used. */
 static void dn__reference_batch_norm(const dn__op *op, const dn__batch_norm_args *args, dn__batch_norm_sum_pair *sums)
@@ -30087,8 +30107,8 @@ static void dn__load_batch_norm_block(const dn__op_context *context, int block)
     }
 }
 
-/* Loads a block's coefficients. In the forward pass the mean is not known yet, and one of the values stands in for it:
- * sums of such shifted data keep a large mean from drowning a small variance. */
+/* Loads a block's means, scales and biases. In the forward pass the batch's mean is not known yet, and one input value
+ * stands in for it: sums of such shifted data do not lose a small variance to rounding when the mean is large. */
 static void dn__batch_norm_begin_task(void *context, int block, int thread)
 {
     const dn__op_context *e = (const dn__op_context *)context;
@@ -30178,7 +30198,7 @@ static size_t dn__loss_shared_floats(const dn__plan *plan, const dn__op *op)
     return (void)op, (size_t)plan->options.batch * DN__LOSS_PARTS * sizeof(dn__loss_stats) / sizeof(float);
 }
 
-/* Computes one of the DN__LOSS_PARTS parts of an image's loss, and leaves its statistics in the shared workspace. A
+/* Computes one of the DN__LOSS_PARTS parts of an image's loss, and leaves its statistics in dn__shared_scratch. A
  * part is a range of the loss's independent items, such as a head's boxes. */
 static void dn__loss_task(void *context, int task, int thread)
 {
@@ -30236,8 +30256,8 @@ static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
     return (void)error, DN_OK;
 }
 
-/* Samples row `y` of the input from a placement's source image, into three planes of `colours`. If the placement is not
- * rotated, the row comes from two source rows, which are first interpolated with vectors into the workspace `row`. */
+/* Samples row `y` of the input from a placement (a source image and where it lies on the input), into three planes of
+ * `colours`. If it is not rotated, two source rows are first interpolated with SIMD into the workspace `row`. */
 static void dn__sample_placement_row(const dn__kernels *kernels, const dn__placement *placement, int y, float *colours,
                                      size_t stride, float *row)
 {
@@ -30264,8 +30284,8 @@ static void dn__sample_placement_row(const dn__kernels *kernels, const dn__place
     }
 }
 
-/* Renders row `y` of training image `n` with vectors, as dn__augment_at does a pixel: samples each placement, jitters
- * its colours, blends it onto a row in the workspace, and stores that in the input. */
+/* Renders row `y` of training image `n` with vectors, as dn__augment_at does a pixel: samples each placement (a source
+ * image with its transform), jitters its colours, blends it onto a row in `scratch`, and stores that in the input. */
 static void dn__augment_row(const dn__cpu *cpu, const dn__tensor *input, const dn__augmentation *augmentation, int n,
                             int y, float *scratch)
 {
@@ -30626,7 +30646,7 @@ static void dn__matmul_backward(dn__backward *back, const dn__node *node, dn__va
 
 /* For y = softmax(x) over the rows of a flat array, and d the output's delta: delta of x = y (d - the sum of y d). The
  * op's scale must be 1, as it is in a cfg's attention. A dn__view is {first channel, first pixel, a step for each axis,
- * a bit for each axis that steps through channels}, and a flat array's elements are all pixels. */
+ * a bit for each axis that steps through channels}, and a flat array is stored as the pixels of one channel. */
 static void dn__row_softmax_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     const dn__view by_row = {0, 0, /* steps */ {1, 0}, 0}; /* one value for each row, broadcast along it */
@@ -30664,7 +30684,8 @@ static dn__permutation dn__inverse_permutation(dn__permutation permutation)
     case DN__PERMUTE_REORG3D: return DN__PERMUTE_REORG_REVERSE;
     case DN__PERMUTE_REORG_REVERSE: return DN__PERMUTE_REORG3D;
     case DN__PERMUTE_YOLOV1_TO_GRID:
-        return DN__PERMUTE_GRID_TO_YOLOV1; /* only the loss reads it, which puts class deltas in a cell's first box */
+        /* The grid repeats a cell's classes in each box, but the loss puts their deltas only in the first. */
+        return DN__PERMUTE_GRID_TO_YOLOV1;
     case DN__PERMUTE_CHW_TO_HWC: return DN__PERMUTE_HWC_TO_CHW;
     case DN__PERMUTE_HWC_TO_CHW: return DN__PERMUTE_CHW_TO_HWC;
     case DN__PERMUTE_GRID_TO_YOLOV1: break;
@@ -30929,7 +30950,8 @@ static float dn__chart_curve(const dn__chart *chart, const dn_chart_point *point
     return last;
 }
 
-/* Draws the loss and the score by iteration. The loss has a logarithmic scale, as it falls by orders of magnitude. */
+/* Draws the loss and the validation score by iteration. The loss has a logarithmic scale, as it falls by orders of
+ * magnitude. */
 DARKNET_API dn_status dn_draw_chart(dn_image *image, const dn_chart_point *points, int count, int iterations,
                                     dn_error *error)
 {
@@ -31026,7 +31048,7 @@ static dn_status dn__note_mistake(dn__list_loader *loader, const dn_error *mista
         loader->dataset->mistakes++;
     else if (!loader->mistakes++)
         loader->first_mistake = *mistake;
-    /* The first is not logged, as it becomes the load's error. A thorough load leaves this count at 0, and logs all. */
+    /* The first becomes the load's error, so is not logged. A thorough load logs all, as loader->mistakes stays 0. */
     if (loader->mistakes != 1 && loader->mistakes <= DN__LOGGED_MISTAKES)
         dn__log(&loader->dataset->hooks, mistake);
     return DN_OK;
@@ -31144,8 +31166,8 @@ static int dn__lies_inside(dn_box box)
     return inside.width >= box.width - slack && inside.height >= box.height - slack;
 }
 
-/* Adds a label to the current image, with its box clipped to that. An invalid one is recorded as a mistake, and an
- * empty one is skipped with a warning; neither stops the loading. */
+/* Adds a label to the current image, with its box clipped to the image. An invalid label is recorded as a mistake, and
+ * one whose box has no area is skipped with a warning; neither stops the loading. */
 static dn_status dn__add_label(dn__list_loader *loader, dn__pending_label pending, dn_error *error)
 {
     dn_label *label = &pending.label;
@@ -31441,7 +31463,7 @@ static int dn__in_labels_tree(char path[DN__MAX_PATH], int word_offset, const ch
 {
     const char *word = image + word_offset;
     char *end = path + word_offset + strcspn(path + word_offset, "/\\"), separator = *end;
-    if (!separator) /* the word is in the file's name, or this is the place beside the image */
+    if (!separator) /* the word is in the file's name, or the path is in the image's own folder */
         return 0;
     *end = 0;
     path[word_offset] = dn__is_folder(path) ? 'l' : 'L';
@@ -31471,7 +31493,8 @@ DARKNET_API int dn_label_path(char *path, size_t size, const char *image)
     return *best && (size_t)snprintf(path, size, "%s", best) < size ? exists : -1;
 }
 
-/* Finds and reads an image's label file. An image without one counts as background. */
+/* Finds and reads an image's label file, beside it or where "labels" replaces a word of its path, such as "images". An
+ * image without one counts as background. */
 static dn_status dn__find_labels(dn__list_loader *loader, const char *image, dn_error *error)
 {
     char path[DN__MAX_PATH], tried[700] = "";
@@ -31508,8 +31531,8 @@ static size_t dn__class_evidence(const char *path, const char *stem_end, const c
     return end > stem_end ? 0 : (((size_t)is_word + is_name) * DN__MAX_PATH + position) * DN__MAX_PATH + length;
 }
 
-/* Labels a classifier's image with the class whose label, one of options->words, is most clearly a part of its path.
- * Warns of a tie between classes. */
+/* Labels a classifier's image with the class whose word, in options->words, is found in its path. Of several,
+ * dn__class_evidence picks one, with a warning if they tie. */
 static dn_status dn__find_class(dn__list_loader *loader, const char *image, dn_error *error)
 {
     const dn_names *words = loader->options->words;
@@ -31664,7 +31687,7 @@ static char *dn__cut_inline_labels(char *line)
     return tab + 1;
 }
 
-/* Whether a line of a list, without its inline labels, is a comment: it starts with #, and is no file's path. */
+/* Whether a line of a list, without any labels at its end, is a comment: it starts with #, and is no file's path. */
 static int dn__is_list_comment(const dn__text *list, const char *line, const dn_hooks *hooks)
 {
     if (*line != '#')
@@ -32028,7 +32051,7 @@ static dn_status dn__tailor_anchors(dn_cfg *cfg, int layer, dn_shape frame, cons
     return dn_cfg_set(cfg, layer, "anchors", text, error);
 }
 
-/* Sets the filters of the last convolution before the anchor-based head number `grid`, to suit `classes`. */
+/* Sets the number of filters of the last convolution before the anchor-based head number `grid`, to suit `classes`. */
 static dn_status dn__tailor_filters(dn_cfg *cfg, const dn__graph *graph, int grid, int classes, dn_error *error)
 {
     const dn__head *head = &graph->head_grids[grid].head;
@@ -32284,7 +32307,8 @@ static int dn__layer_of(dn__converter *c, dn__value value)
 }
 
 /* Prints the `activation` of a node's layer, and notes that layer as the source of the result. If the node has no
- * activation, and its only reader is one, the layer takes that over, unless the result between them must be kept. */
+ * activation, and its only reader is one, the layer takes that over, unless the result between them must be kept or is
+ * a classifier's logits. */
 static void dn__end_with_activation(dn__converter *c, const dn__node *node, int layer)
 {
     const dn__value_info *out = &c->graph->values[node->dst];
@@ -32384,7 +32408,8 @@ static void dn__convert_unary(dn__converter *c, const dn__node *node)
     dn__bind_to_layer(c, node->dst, c->layer_count - 1);
 }
 
-/* Notes that one channel of a value is a channel of another. */
+/* Notes that one channel of a value is a channel of another. Refuses the conversion if their heights or widths differ,
+ * or if `from` has a `pending_scale`, a multiplier not yet applied to it. */
 static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__value from, int from_channel)
 {
     const dn__tensor out = dn__shape(&c->b, to), in = dn__shape(&c->b, from);
@@ -32392,7 +32417,7 @@ static void dn__alias_channel(dn__converter *c, dn__value to, int channel, dn__v
         from_channel >= in.c)
         dn__refuse_conversion(c);
     if (!c->values[to].channels)
-        dn__bind_to_layer(c, to, -1); /* only to allocate them */
+        dn__bind_to_layer(c, to, -1); /* only to allocate `channels` */
     if (!c->b.status)
         c->values[to].channels[channel] = c->values[from].channels[from_channel];
 }
@@ -32484,7 +32509,7 @@ static void dn__convert_node(dn__converter *c, const dn__node *node)
 }
 
 /* Whether the cfg needs a first layer that turns its input, RGB from 0 to 1, into the model's. It does if anything but
- * a convolution reads the input. A convolution can absorb the model's own order and scale, but an offset only
+ * a convolution reads the input. A convolution can absorb the model's channel order and scale, but an offset only
  * approximately if it pads, as the padding then stands for another colour. `may_approximate` accepts that. */
 static int dn__needs_normalizing_layer(const dn__converter *c, int may_approximate)
 {
@@ -32567,8 +32592,8 @@ static int dn__find_reusable_predictors(dn__converter *c)
 }
 
 /* Adds a convolution that no other follows to the pyramid level of its size: as its class predictor if it is the first
- * with one filter per class, or else as its box predictor if its filters are a multiple of 4. A level's first starts as
- * both. The `levels` so far are sorted with the finest first, and the convolutions come from the last to the first.
+ * with one filter per class, or else as its box predictor if its filters are a multiple of 4. A new level takes it
+ * as both. The `levels` so far are sorted with the finest first, and the convolutions come from the last to the first.
  * Returns the new number of levels. */
 static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels)
 {
@@ -32590,9 +32615,9 @@ static int dn__note_predictor(dn__converter *c, const dn__node *node, int levels
     return levels;
 }
 
-/* Finds the predictors of a head whose weights [anchor_free] cannot reuse: of the convolutions that the head needs,
- * those that no other follows. A node that is `after_heads` is one that no head needs. Returns the number of the head's
- * pyramid levels. */
+/* Finds the predictors of a head whose weights the new cfg's head, [anchor_free], cannot reuse: of the convolutions
+ * that the old head needs, those that no other follows. A node that is `after_heads` is one that no head needs. Returns
+ * the number of the head's pyramid levels. */
 static int dn__find_last_convolutions(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -32658,8 +32683,8 @@ static int dn__keeps_logits(const dn__op *op)
 }
 
 /* Converts up to the last convolution, which is taken to give the logits, and adds a [softmax] in place of the nodes
- * that follow. That convolution must have one output pixel, or the converter would add a batch norm to it. A model that
- * joins those logits with an earlier result, such as a second head's, is refused. */
+ * that follow. That convolution must have one output pixel, as the converter adds a batch norm to any that has more. A
+ * model that joins those logits with an earlier result, such as a second head's, is refused. */
 static void dn__convert_classifier(dn__converter *c)
 {
     const dn__graph *graph = c->graph;
@@ -32717,8 +32742,8 @@ static dn__value dn__backbone_features(dn__converter *c, int stride)
     return residual && dn__shape(&c->b, residual).c == dn__shape(&c->b, last).c && stride < 32 ? residual : last;
 }
 
-/* Adds an untrained convolution with a batch norm after layer `from`, and returns its number. For 0 filters it is a
- * depthwise one of 5x5, or else one of 1x1, which ignores `stride`. */
+/* Adds an untrained convolution with a batch norm after layer `from`, and returns its number. If `filters` is 0, it is
+ * a 5x5 depthwise convolution. Otherwise it is 1x1, and ignores `stride`. */
 static int dn__new_conv(dn__converter *c, int from, int filters, int stride, const char *activation)
 {
     const int channels = filters ? filters : dn__layer_channels(c, from);
@@ -32850,7 +32875,7 @@ static void dn__normalize_filter(const dn_parameter *weights, const dn_parameter
     norm[2].values[filter] = DN__FOLDED_VARIANCE; /* 1 - epsilon, so that the batch norm divides by 1 */
 }
 
-/* Fills the parameters of one convolution from its node; or for NULL, with the identity. They follow each other from
+/* Fills the parameters of one convolution from its node; or for NULL, with the identity. The parameters lie from
  * `biases` on: the biases, the three arrays of any batch norm, and the weights. A convolution that reads the image also
  * absorbs the model's colour order, scale and offset. Any batch norm takes over each filter's L2 norm as its scale. */
 static dn_status dn__fill_conv(const dn__converter *c, const dn__weights *weights_file, const dn__node *node,
@@ -32974,7 +32999,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     dn_status status = dn__files_open(&files, model, model_weights, error);
     if (!status)
         status = dn__net_load(&source, &files, &unfused, error);
-    if (status && options->network && options->network->width) { /* dynamic axes may have no other size */
+    if (status && options->network && options->network->width) { /* dynamic axes may need the caller's size */
         dn_net_free(source);
         source = NULL;
         dn__files_close(&files, status);
@@ -32987,7 +33012,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
     if (!status && source->model->parsed_model.front_end != &dn__onnx_front_end)
         status = dn__fail(error, DN_ERROR_ARGUMENT, "%s is a cfg of layers already; give an ONNX model", model);
     for (int i = 0; i < 2 && !status; i++) {
-        const char *input = i ? files.weights.source->name : model; /* an [onnx] cfg may have named the former */
+        const char *input = i ? files.weights.source->name : model; /* an [onnx] cfg may have named the ONNX file */
         if (dn__is_same_file(cfg_path, input) || dn__is_same_file(weights_path, input))
             status =
                 dn__fail(error, DN_ERROR_ARGUMENT, "%s: the conversion would replace it; name another output", input);
@@ -33162,8 +33187,8 @@ static void dn__close_communicator(dn__gradient_sync *sync, dn_net *net, int is_
     sync->communicator = NULL;
 }
 
-/* Opens the backend's communicator if every rank has one and a GPU of its own. If any fails to, all sum through the
- * host instead. `net` must last as long as the communicator. */
+/* Opens the backend's communicator if every rank has a GPU all-reduce and a GPU of its own. If any fails to open it,
+ * all sum through the host instead. `net` must last as long as the communicator. */
 static dn_status dn__open_communicator(dn__gradient_sync *sync, dn_net *net, int ranks_on_device, dn_error *error)
 {
     const dn__collective *collective = dn__collective_of(net);
@@ -33665,7 +33690,7 @@ typedef struct dn__ranking {
 } dn__ranking;
 
 /* The average precision of one class, at COCO's IoU threshold number `level`. For Darknet's rule, `level` is 0.
- *   precision(k) = the true positives among the first k that are counted, divided by k
+ *   precision(k) = the true positives among the first k matches that are not ignored, divided by k
  *   envelope(r)  = the highest precision at any recall >= r
  * With points == 0, the area under the envelope (VOC 2010); otherwise its mean at that many recalls (11 for VOC 2007,
  * 101 for COCO), whose values also go into `envelope`, unless that is NULL. */
@@ -33814,7 +33839,7 @@ static void dn__compute_threshold_curves(dn_curves *curves, const dn__threshold_
     curves->best_f1 = curves->f1[middle];
 }
 
-/* Computes each class's curves, and those of all. Their precision_by_recall is a mean over the classes with labels. */
+/* Computes each class's curves, and overall ones, whose precision_by_recall is a mean over the classes with labels. */
 static dn_status dn__compute_curves(dn__evaluation *e, dn_class_metrics *classes, dn_error *error)
 {
     dn_metrics *m = e->metrics;
@@ -34209,7 +34234,7 @@ typedef struct dn__train_example {
 } dn__train_example;
 
 /* Reads the options of augmentation from [net], which must be the builder's current cfg section. For a detector it then
- * moves the builder to the layer `last_head`, for jitter, resize and max. That layer is -1 for a classifier. */
+ * moves the builder to the layer `last_head`, to read `jitter`, `resize` and `max`. A classifier's last_head is -1. */
 static void dn__read_augment_options(dn__builder *b, int last_head, dn__augment_options *options)
 {
     static const char crops[2][2][12] = {{"min_crop", "min_ratio"}, {"max_crop", "max_ratio"}};
@@ -34401,7 +34426,7 @@ static void dn__random_crop(dn__rng *rng, const dn__augment_options *options, dn
 
 static int dn__zooms_and_shifts(const dn__augment_options *options) { return options->zoom > 0 || options->shift > 0; }
 
-/* Picks a random crop and flip with which placement `i` shows its whole image, fitted to the input and then zoomed. An
+/* Picks a random crop and flip for placement `i`, as if its image were fitted to the input, zoomed and shifted. An
  * image by itself lies near the centre. In a mosaic, each has a corner where the quadrants meet, or beyond that point
  * if it is larger than its quadrant. `crops` are along x and y, and their margins are the source's pixels that are cut
  * off at each end, or if negative, padded. */
@@ -34435,7 +34460,8 @@ static void dn__zoom_and_shift(dn__train_example *example, const dn__augment_opt
 
 /* Along one axis, shifts a crop so that a mosaic's quadrant shows the opposite corner of its image, less what is only
  * padding there. `cut` is where the quadrants meet, and `is_second` is set for those to the right of it or below it.
- * With `joins_margins`, the far margin is added to that on the corner's side, and becomes 0. */
+ * A margin is what the crop cuts off one end, or if negative, pads it with. With `joins_margins`, both margins move to
+ * the corner's end. */
 static void dn__shift_for_mosaic(dn__crop_axis *crop, int is_second, int cut, int joins_margins)
 {
     float *corner = &crop->margins[!is_second], *far_side = &crop->margins[is_second];
@@ -34483,8 +34509,8 @@ static void dn__reservoir_add_label(dn__train_example *example, const dn__augmen
 }
 
 /* Transforms a source image's labels by its crop, and adds those that are still at least a pixel wide and high.
- * They are clipped to the input, or in a mosaic with mosaic_bound, `zoom` or `shift`, to their quadrant. With `zoom` or
- * `shift`, a quarter of an object must show too. A mosaic drops boxes as wide or as high as the input. */
+ * They are clipped to the input, or in a mosaic with the cfg's mosaic_bound, zoom or shift, to their quadrant. With
+ * zoom or shift, a quarter of an object must show too. A mosaic drops boxes as wide or as high as the input. */
 static void dn__transform_labels(dn__train_example *example, const dn__augment_options *options,
                                  const dn__placement *placement, const dn__crop_axis crops[2], const dn_sample *sample)
 {
@@ -34542,9 +34568,9 @@ static void dn__augment_detector_placement(dn__train_example *example, const dn_
     dn__transform_labels(example, options, placement, crops, sample);
 }
 
-/* Picks a detector's random blur and noise. With `blur`, a third of the examples stay sharp, and a third get a
- * background blurred with a kernel of 17. The rest get the cfg's kernel, up to an eighth of the smallest label's side,
- * or for blur=1 the blurred background too. Half of all get noise. */
+/* Picks a detector's random blur and noise. With `blur`, a third of the examples stay sharp, and a third are blurred
+ * outside the labels' boxes with a kernel of 17. The rest are treated likewise for blur=1, and are otherwise blurred
+ * all over with the cfg's kernel, up to an eighth of the smallest label's side. Half of all get noise. */
 static void dn__random_blur_and_noise(dn__train_example *example, const dn__augment_options *options)
 {
     dn__augmentation *augmentation = example->augmentation;
@@ -34740,7 +34766,7 @@ static dn_status dn__decode_source(const dn__data_loader *loader, int index, dn_
     return DN_OK;
 }
 
-/* Gives one source image its pixels, where tasks count [example][source]: from the cache, or by decoding. The dataset's
+/* Gives one source image its pixels, from the cache or by decoding. Tasks are numbered [example][source]. The dataset's
  * next image stands in for one that is known to be unreadable. */
 static void dn__fetch_task(void *context, int task, int thread)
 {
@@ -34891,7 +34917,7 @@ static dn_status dn__loader_finish(dn__data_loader *loader, dn_net *net, dn_erro
 }
 
 /* Fails if the dataset's first image is readable but does not suit the network, as when it lacks a fourth channel. The
- * others then seldom do. */
+ * other images are then unlikely to suit it either. */
 static dn_status dn__check_first_image(const dn__data_loader *loader, dn_error *error)
 {
     dn_image image;
@@ -35146,7 +35172,7 @@ static int dn__first_unfrozen_iteration(const dn__builder *b, const dn__schedule
  * the same memory whenever its plan spec changes, and an inference network for evaluation. A plan spec is an input size
  * and the layers that are frozen. All memory but the images' is taken at the start. The training state is the
  * arrays on the device that outlast the plans: the parameters, their deltas (negative gradients), the optimiser's
- * arrays and the labels. A `fixed` trainer updates nothing, and only gives the gradient of the input. A lean plan gives
+ * arrays and the labels. A `fixed` trainer (has_fixed_weights) only gives the gradient of the input. A lean plan gives
  * up speed for a smaller workspace. The builder `b` reads keys from one section of the cfg at a time.
  * Uses: CPU training, Backward pass, Parameters, Ranks, Data loader, Schedule, Classification. */
 
@@ -35291,7 +35317,7 @@ static dn_status dn__download(dn_trainer *t, void *to, const void *from, size_t 
 
 /* -- Training networks -- */
 
-/* Checks a graph that is built for training: it must have a loss, as many weights at every input size, and for each
+/* Checks a training graph: it must have a loss, the same number of weights at every input size, and for each
  * elementwise loss its targets. A dataset gives a detector only labels, and a classifier one target for each output. */
 static void dn__check_losses(const dn_trainer *t, dn__builder *b)
 {
@@ -35346,7 +35372,7 @@ static size_t dn__training_net_bytes(const dn_net *net)
 }
 
 /* Plans a training network within the memory that was taken for it. It tries the size in `spec`, capped at the
- * largest that was measured, then that with a lean workspace, and then both at the cfg's own size. */
+ * largest that this memory was sized for, then that with a lean workspace, and then both at the cfg's own size. */
 static dn_status dn__plan_within_memory(dn_trainer *t, dn_net **out, dn__plan_spec spec, dn_error *error)
 {
     dn_status status = DN_OK;
@@ -35432,8 +35458,8 @@ static void *dn__next_array(dn__block_layout *layout, size_t bytes)
 }
 
 /* Lays out the arrays of a training state that change with each micro-batch, on the device or in their host copy. The
- * step's scalars (such as the learning rate), the boxes, their objects' ids for a contrastive loss, and a classifier's
- * targets lie together, so that one upload moves them. */
+ * step's scalars (such as the learning rate), the labels, their objects' identities for a contrastive loss, and a
+ * classifier's targets lie together, so that one upload moves them. */
 static void dn__lay_out_micro_batch(dn_trainer *t, dn__block_layout *layout, dn__train_state *train)
 {
     size_t start = layout->used;
@@ -35458,8 +35484,8 @@ static size_t dn__lay_out_train_state(dn_trainer *t, char *memory)
     dn__train_state *train = &t->train;
     uint64_t input_pixels = (uint64_t)t->training.largest_spec.width * t->training.largest_spec.height;
     uint64_t input_floats = input_pixels * t->inference_net->info.input.channels;
-    /* `parameters` holds them in fp32, then any binarised copies. On the CPU, the host's parameters serve as the EMA if
-     * that is what is evaluated, or else as `parameters` if nothing is binarised. */
+    /* `parameters` holds the fp32 values, then any binarised copies. On the CPU, the host's parameters serve as the EMA
+     * if that is what is evaluated, or else as `parameters` if nothing is binarised. */
     if (t->parameters.binarized)
         train->parameters = DN__NEXT_ARRAY(&layout, float, 2 * t->parameters.floats);
     else if (t->options.backend || t->optimizer.saves_ema_weights)
@@ -35551,7 +35577,7 @@ static dn_status dn__measure_memory(dn_trainer *t, int evaluation_batch, dn_erro
     return DN_OK;
 }
 
-/* Sets the budget from the bytes that are free for this trainer, or 0 if that is not known, and the memory_limit. */
+/* Sets the budget to the lesser of memory_limit and the bytes free for this trainer. A 0 in either sets no limit. */
 static void dn__set_memory_budget(dn_trainer *t, size_t free_bytes)
 {
     t->memory.free_bytes = free_bytes;
@@ -35649,8 +35675,8 @@ static dn_status dn__share_memory_budget(dn_trainer *t, int ranks_on_device, dn_
 
 /* Cuts the trainable parameters into chunks, each with its layer's optimiser settings, and returns their number. With
  * NULL for the chunks, only counts them. Weight decay applies to the weights alone, but under Adam (not AdamW) to
- * biases and scales too. With ema_decay the weights' EMA is evaluated, and needs running statistics that match it, so
- * those get chunks too, which are averaged but never trained. */
+ * biases and scales too. If the cfg sets ema_decay, evaluation uses the weights' EMA and needs running statistics that
+ * match it, so those get chunks too, which are averaged but never trained. */
 static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_chunk *chunks)
 {
     dn__select_layer(b, -1); /* [net] */
@@ -35686,8 +35712,8 @@ static int dn__make_param_chunks(const dn_trainer *t, dn__builder *b, dn__param_
 #define dn__warn_of_cfg(b, format, ...)                                                                                \
     dn__log_format((b)->arena->hooks, "%s: " format, (b)->parsed_model->name, __VA_ARGS__)
 
-/* Reads batch, subdivisions and time_steps from [net], where the builder must be. The progress counts each time step as
- * an image. A trainer with fixed weights ignores those keys, and runs the options' batch as one micro-batch. */
+/* Reads batch, subdivisions and time_steps from [net], the builder's current section. `progress` counts each time step
+ * as an image. A trainer with fixed weights ignores those keys, and runs the options' batch as one micro-batch. */
 static void dn__read_batch(dn_trainer *t, dn__builder *b)
 {
     dn_progress *p = &t->progress;
@@ -35861,7 +35887,7 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     t->parameters.host.seen = p->seen = iteration * (uint64_t)p->batch;
     p->seed = options->seed;
     p->best_score = p->average_loss = -1;
-    /* A new batch norm that is frozen would never get a variance. The file filled only the first host.loaded layers. */
+    /* A frozen batch norm after the host.loaded layers that the file filled would never get a variance. */
     int first_training_layer =
         t->has_fixed_weights ? INT_MAX : dn__backward_stop_layer_at(&t->schedule, p->iteration + 1);
     for (const dn_parameter *item = t->parameters.host.items;
@@ -36066,7 +36092,7 @@ static dn_status dn__trainer_plan(dn_trainer *t, dn__model_files *files, const d
     dn__model *model = t->inference_net->model;
     const dn__file_variant *found = &dn__net_cfg(t->inference_net)->file_variant;
     /* A variant is a layout of weights. Later networks load from the host's copy, in which nothing is transposed, and
-     * no filter left out. */
+     * which also has the weights that the cfg's dontload and numload skip. */
     const dn__file_variant file_variant = {found->pjreddie, /* transposed */ 0, /* ignores_dontload */ 1,
                                            /* never_transposed */ 1, found->ignores_group_key};
     t->loader.hooks = t->arena.hooks = &model->hooks;
@@ -36116,8 +36142,8 @@ static dn_status dn__trainer_open(dn_trainer *t, int subdivisions, const dn_trai
 /* == Iterations =======================================================================================================
  * The training step: feeds the micro-batches, updates the weights, and reports the loss. A delta is Darknet's word for
  * a negative gradient. An example is one input image of the network, and its sources are the dataset's images that are
- * mixed into it. A `fixed` trainer updates nothing, and only gives the deltas of the input. Uses: Trainer set-up,
- * Evaluation. */
+ * mixed into it. A trainer with `has_fixed_weights` updates nothing, and only gives the deltas of the input.
+ * Uses: Trainer set-up, Evaluation. */
 
 /* -- Data parallelism --
  * The ranks end each iteration as one trainer would that ran all their micro-batches in turn. The deltas hold the
@@ -36343,7 +36369,7 @@ static void dn__blend_teachers_scores(dn_trainer *t, int n, const float *scores)
 }
 
 /* Knowledge distillation: runs the teacher network on the augmented micro-batch, and uploads the targets that it gives.
- * A classifier's go in one upload with the step's scalars, `step_params`, which come first in the same block. */
+ * A classifier's go in one upload with the step's scalars, `step_params`, which come first in the same buffer. */
 static dn_status dn__run_teacher(dn_trainer *t, dn_error *error)
 {
     dn_net *net = t->teacher.net;
@@ -36497,8 +36523,8 @@ static dn__step_params *dn__next_step_params(dn_trainer *t)
     return params;
 }
 
-/* Computes the reported losses from the iteration's statistics, as Darknet does: each loss for each image, and their
- * mean. A [yolo] head with an IoU loss reports its boxes by their mean 1 - IoU instead of their squared deltas. */
+/* Computes the reported losses from the iteration's statistics, as Darknet does: each loss per image, and the mean of
+ * those. A [yolo] head with an IoU loss reports its boxes by their mean 1 - IoU instead of their squared deltas. */
 static void dn__report_losses(dn_trainer *t)
 {
     dn_progress *p = &t->progress;
@@ -37083,7 +37109,8 @@ static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__
     for (int i = 0; i < DN__OPTIMIZER_ARRAYS; i++)
         bytes += (state->arrays >> i & 1) * current.floats * sizeof(float);
     const int has_scales = (state->arrays & DN__STATE_HAS_FP16_SCALES) != 0;
-    /* These come and go within a run: the fp16 scales with the plans, and the EMA of ema_alpha from half way. */
+    /* These may differ within a run: the fp16 scales are reset when the input size or the frozen layers change, and the
+     * EMA that the cfg's ema_alpha asks for starts half way through. */
     const uint32_t optional = DN__STATE_HAS_FP16_SCALES | DN__STATE_HAS_OTHER_WEIGHTS;
     if (state->floats != current.floats || state->checksum != current.checksum ||
         (state->arrays | optional) != (current.arrays | optional) || state->updates < 0 || state->updates == INT_MAX ||
@@ -37137,7 +37164,8 @@ static dn_status dn__resume(dn_trainer *t, const char *weights, dn_error *error)
 }
 
 /* == Trainer ==========================================================================================================
- * Loading and freeing a trainer: all ranks plan, agree, take their memory and resume, or none does.
+ * Loading and freeing a trainer. The ranks (the threads or processes that train together) all plan, check that their
+ * cfg, data and weights match, take their memory and resume, or none does.
  * Uses: Checkpoints. */
 
 /* Allocates a trainer inside its own arena, and copies the options into it. */
@@ -37800,7 +37828,7 @@ static dn__legacy_session *dn__legacy_session_to_run(network *net)
     return session->outputs ? session : NULL;
 }
 
-/* Frees every session, and with the first one the loaded network. That one stays in the list, empty. */
+/* Frees every session, and with the first one the loaded network. The first session stays in the list, empty. */
 static void dn__legacy_close_sessions(network *net)
 {
     dn__legacy_close_session(&net->first_session);
@@ -37969,7 +37997,7 @@ static float *dn__legacy_run(network *net, const float *inputs, int count)
 }
 
 /* Predicts on one image, which `fit` brings to the input's size. For a grey network, colour is converted with BT.601's
- * weights, as the forks' scripts load every image in colour. */
+ * weights, as the darknet.py scripts of Darknet's forks load every image in colour. */
 static float *dn__legacy_run_image(network *net, image im, image (*fit)(image, int, int))
 {
     const int to_grey = net && net->info.input.channels == 1 && im.c == 3;
@@ -38280,7 +38308,8 @@ static int dn__legacy_by_score(const void *first, const void *second)
 }
 
 /* Greedy NMS in one class: sorts the boxes by its score, and zeroes that wherever a better box overlaps by more than
- * `thresh`. For a class of -1 it goes by objectness, and zeroes all of a box's scores. */
+ * `thresh`. For a class of -1 it goes by objectness, and zeroes all of a box's scores. `beta` is the exponent of
+ * DIoU-NMS, or 0 for the plain IoU. */
 static void dn__legacy_suppress(detection *dets, int count, int class_id, float thresh, float beta)
 {
     int nonzero_count = 0;
@@ -38962,7 +38991,7 @@ DN__KERNEL void dn__gemm_dispatch_rows(dn__gemm_args *p, int first, int count, i
 }
 
 /* The fp32 GEMM of some rows of input by one or two vectors of filters, with the bias and the leaky ReLU. With two, the
- * rows are cut into register tiles of nearly equal height, as a low one has too few sums to hide the FMA's latency. */
+ * rows are cut into register tiles of nearly equal height, as a tile of few rows cannot hide the FMA's latency. */
 DN__KERNEL void dn__gemm(dn__gemm_args *p)
 {
     if (p->vectors == 1) {
@@ -38995,9 +39024,9 @@ DN__KERNEL void dn__im2col(const dn__window_args *s, int tap, int first_pixel, i
 
 /* -- Direct convolution over planes -- */
 
-/* Convolves an NCHW input in register tiles of `rows` pixels by `vectors` of filters, from pixel `first` on, as many as
- * end by `end`. Returns the pixel after them. Both sizes must be constants after inlining, and for speed the pixels'
- * strides too. */
+/* Convolves an NCHW input in register tiles of `rows` pixels by `vectors` blocks of filters, as many as fit from pixel
+ * `first` to `end`. Returns the pixel after them. Both sizes must be constants after inlining, and for speed the
+ * pixels' strides too. */
 DN__INLINE int dn__planar_tiles(const dn__planar_args *p, int first, int end, int rows, int vectors, int stride,
                                 size_t out_pixel_stride)
 {
@@ -39088,8 +39117,9 @@ DN__INLINE void dn__depthwise_tiles(const dn__window_args *args, const float *we
 }
 
 /* A depthwise convolution of one block of channels, with the bias and the leaky ReLU: unrolled for 3x3 and 5x5 at
- * strides 1 and 2, and otherwise in plain loops. A tile has 7 outputs, or at a stride of 1 has 8 if a row then takes
- * fewer tiles. The caller must not pad by more than size / 2 on the right unless it does so on the left too. */
+ * strides 1 and 2, and otherwise in plain loops. A register tile is 7 outputs along a row, or at a stride of 1 is 8
+ * if a row then takes fewer tiles. The caller must not pad by more than size / 2 on the right unless it does so on the
+ * left too. */
 DN__KERNEL void dn__depthwise(const dn__window_args *s, const float *weights, const float *biases, float slope)
 {
     int size = s->x.size, stride = s->x.stride;
@@ -39207,9 +39237,9 @@ DN__INLINE void dn__winograd_add_pair(int m, int i, float factor, dn__vec plus, 
     });
 }
 
-/* The one-dimensional output transform, A^T: from the positions along one side, `step` floats apart, to m outputs. The
- * positions are those of the interpolation point 0, of each pair of points +p and -p, and for even m of infinity. At a
- * stride of 2, the last is replaced by m products of the middle tap, which need no transform. The factors from `basis`
+/* The one-dimensional output transform, A^T: from the products along one side, `step` floats apart, to m outputs. The
+ * products are those at the interpolation point 0, at each pair of points +p and -p, and for even m at infinity. At a
+ * stride of 2, infinity is replaced by m products of the middle tap, which need no transform. The factors from `basis`
  * are one over the denominators of the points' Lagrange polynomials; that of 0 is the product of all -p^2. */
 DN__INLINE void dn__winograd_output_1d(int m, int stride, const float *in, size_t step, dn__vec *outputs)
 {
@@ -39256,9 +39286,9 @@ DN__INLINE void dn__winograd_in_sized(const dn__tile_row *tiles, float *columns,
         }
 }
 
-/* One row of m + 2 positions of the filter transform, G g G^T, for 3x3 filters that are stored [tap][vector]. Along an
- * axis, the position of a point p holds g0 + g1 p + g2 p^2, or at a stride of 2, g0 + g2 p. For an even m, the last
- * position holds one tap alone: g2, or at a stride of 2, g1. */
+/* One row of m + 2 elements of F(m, 3)'s filter transform, G g G^T, for 3x3 filters that are stored [tap][vector].
+ * Along an axis, the element for an interpolation point p is g0 + g1 p + g2 p^2, or at a stride of 2, g0 + g2 p. For an
+ * even m, the last element is one tap alone: g2, or at a stride of 2, g1. */
 DN__INLINE void dn__winograd_weights_sized(int row, const float *filters, int vectors, float *out, size_t out_stride,
                                            int m, int stride)
 {
@@ -39594,8 +39624,9 @@ DN__INLINE void dn__dot_tile(dn__dot_args *p, int first, int rows, int vectors)
                  dn__store_sums(out + (i / rows * DN__DOT_ROWS + i % rows) * DN__LANES, sums[i % rows][i / rows]));
 }
 
-/* The int8 or bf16 GEMM of some pixels by one or two vectors of filters, to raw sums. The last rows take a register
- * tile of half the height if that holds them. Tiles are always whole, so rows past the last are read and written. */
+/* The int8 or bf16 GEMM of some pixels (its rows) by one or two vectors of filters, without the epilogue. With two, the
+ * last rows take a register tile of half the height if that holds them. Tiles are always whole, so rows past the last
+ * are read and written. */
 DN__KERNEL void dn__dot(dn__dot_args *p)
 {
     for (int first = 0; first < p->rows; first += DN__LOW_TILE_ROWS) {
@@ -39884,7 +39915,7 @@ DN__KERNEL void dn__int_winograd_in(char *out, size_t position_stride, const cha
 
 /* One element, at a constant `position`, of Winograd's one-dimensional filter transform G g, on vectors of 16-bit
  * integers. It leaves G's fractions to the output transform, so its result is at most 7 times as large as the
- * weights. Here a dn__quads is simply such a vector. */
+ * weights. Here a dn__quads is simply such a vector, and `stride` is the convolution's, 1 or 2. */
 DN__INLINE dn__quads dn__int_filter_transform_at(int position, const dn__quads *g, int stride)
 {
     if (position == 0 || position == 5)
@@ -40013,7 +40044,7 @@ DN__KERNEL void dn__int_winograd_slice(dn__int_winograd_args *p)
     if (p->channels % DN__INT_GROUP_CHANNELS)
         memset(p->filters, 0, (size_t)DN__INT_FILTER_POSITIONS * DN__INT_FILTER_BYTES);
     for (int y = 0; y < n; y++) {
-        /* Unrolled so that row and stride are constants. At stride 2, positions 6 to 8 reuse position 5's filters. */
+        /* Unrolled so that row and stride are constants. At stride 2, columns 6 to 8 reuse column 5's filters. */
         DN__UNROLLED(i, 2 * DN__INT_FILTER_POSITIONS, {
             if (y == i / 2 && p->stride == 1 + i % 2)
                 dn__int_filter_row(p, i / 2, 1 + i % 2);

@@ -907,8 +907,9 @@ struct TapOffset {
     int weight_offset;   /* from a filter's start, in chunks of the weights */
 };
 
-/* Finds the tap and the channels of a chunk of K, which runs as [span of channels][tap y][tap x][chunk]. A chunk beyond
- * the last is out of bounds, and so reads zeros. Each divmod leaves the remainder in its argument. */
+/* Finds the tap and the channels of a chunk of K, which runs as [span][tap y][tap x][chunk], where a span is a range of
+ * the channels. A chunk beyond the last is out of bounds, and so reads zeros. Each divmod leaves the remainder in its
+ * argument. */
 __device__ inline TapOffset tap_offset(const GemmParams &p, int chunk)
 {
     const bool is_valid = chunk < p.filter_chunks;
@@ -938,7 +939,8 @@ __device__ inline uint4 padding_chunk(const GemmParams &p)
     return make_uint4(p.padding, p.padding, p.padding, p.padding);
 }
 
-/* Starts copying one chunk of the im2col matrix to shared memory. cp_async can pad only with zeros. */
+/* Starts copying one chunk of the im2col matrix to shared memory. cp_async can pad only with zeros, so int8's padding,
+ * the zero point, is stored directly. */
 template <dn_precision P>
 __device__ inline void copy_im2col_chunk(const GemmParams &p, const WindowOrigin &origin, const TapOffset &tap,
                                          uint4 *to)
@@ -2085,8 +2087,8 @@ const void *packed_weights(const dn__op &op)
     return static_cast<const float *>(op.weights) + 2 * padded_filter_count(op);
 }
 
-/* Where a convolution's packed weights lie, and their strides, by its weight_layout. `precision` is that of
- * LAYOUT_GEMM. */
+/* Where a convolution's packed weights lie, and their strides, by its weight_layout. `precision` applies only to
+ * LAYOUT_GEMM, as the other layouts are fp32. */
 Packing packing_of(const dn__op &op, dn_precision precision)
 {
     const GemmWeightShape shape(op);
@@ -2589,7 +2591,7 @@ __global__ void strided_elementwise_kernel(const GRID_CONSTANT StridedParams p)
 /* -- Reductions and softmax -- */
 
 /* An all-reduce: combines the values of `lanes` neighbouring threads by a function of two operands, and gives each the
- * result. They are a power of two up to a warp, or else the whole block. */
+ * result. `lanes` is a power of two up to 32, or else the size of the whole block. */
 __device__ inline float combine_lanes(dn__function function, float value, int lanes)
 {
     __shared__ float of_warps[THREADS / 32];
@@ -3533,7 +3535,7 @@ dn__op with_fp16_scales(const Gpu *gpu, dn__op op)
     return op;
 }
 
-/* The epilogue of a convolution whose weights are packed for one of the fast algorithms. */
+/* The epilogue of a convolution whose packed weights start with its filter scales and then its biases. */
 Epilogue epilogue_of(const Gpu *gpu, const dn__op &op)
 {
     const float *filter_scales = static_cast<const float *>(op.weights);
@@ -3650,7 +3652,7 @@ template <dn_precision P, int Size> constexpr GemmKernel planar_gemm()
 template <dn_precision P, int Warpgroups, int N, bool WithProducer = true> constexpr GemmKernel patch_gemm()
 {
     typedef GemmTile<P, Warpgroups, 1, N> Tile;
-    return {nullptr, /* patch_function takes its place */
+    return {nullptr, /* function; the last field, patch_function, takes its place */
             P,
             INPUT_NHWC,
             false, /* is_weight_gradient */
@@ -3924,7 +3926,7 @@ const GemmCosts TF32_MMA_COSTS = {3700, 420, 380, 82, 370, 44, .12, 7.6, 2700, 2
 /* The costs of weight gradients, of fp32, and of GPUs before Hopper, among which only the multiply-adds differ. */
 const GemmCosts GENERAL_COSTS = {1100, 170, 640, 55, 450, 45, .3, 3.6, 4400, 33};
 
-/* The cost model's constants for a kernel on a GPU. Narrow operands are fp16 or int8. */
+/* The cost model's constants for a kernel on a GPU. */
 GemmCosts costs_of(const Gpu *gpu, const GemmKernel &kernel)
 {
     GemmCosts costs = GENERAL_COSTS;
@@ -4007,7 +4009,7 @@ int splits_to_try(const dn__plan *plan, const GemmProblem &problem, int attempt)
         return 1;
     if (attempt > problem.k_tiles || problem.kernel.method == METHOD_DIRECT)
         return 0;
-    if (problem.kernel.method == METHOD_PATCH) /* larger clusters are hard to place */
+    if (problem.kernel.method == METHOD_PATCH) /* splits form a block cluster, and large ones leave SMs idle */
         return attempt <= 4 && problem.tiles() * attempt <= 2u * gpu_of(plan)->sm_count ? attempt : 0;
     const size_t limit = SPLIT_K_WORKSPACE_LIMIT / (is_fp16_or_int8(problem.kernel) ? 1 : 2);
     const bool fits =
@@ -4361,7 +4363,7 @@ __global__ void im2col_kernel(const GemmParams p, int first_pixel, int chunks, F
 }
 
 /* Applies the epilogue to the integer sums, [pixel][filter], of the pixels from `first_pixel` on. There is a thread for
- * each vector. */
+ * each vector of 8 filters. */
 __global__ void integer_epilogue_kernel(const GemmParams p, int first_pixel, int vectors, FastDivmod vectors_per_pixel,
                                         const int *sums)
 {
@@ -4411,7 +4413,7 @@ bool cublas_accept(const dn__plan *plan, const dn__op &op, OpState *state)
  * fails. cuBLAS's matrices lie by columns, so each of its columns is a pixel or a filter:
  *   dst[filters x pixels] = weights^T im2col,  weight deltas[fan-in x filters] = im2col deltas^T
  * A row of the im2col matrix has p.filter_chunks chunks of 16 bytes. phase(0) is all outputs, as only a transposed
- * convolution, which cuBLAS is not given, divides them into phases. */
+ * convolution, which cuBLAS is not given, divides them into phases (sets that use the same filter elements). */
 bool cublas_multiply(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -4619,7 +4621,7 @@ dn_status cudnn_describe(int, char *text, size_t size, dn_error *)
 
 /* == Inference algorithms =============================================================================================
  * For each kernel of inference: which ops it supports, and how an op becomes its arguments. A vector is 8 consecutive
- * channels of a pixel of an NHWC tensor, and a planar tensor is fp32 without such blocks, as the input is. A plain
+ * channels of a pixel of an NHWC tensor, and a planar tensor is fp32 with unpadded channels, as the input is. A plain
  * definition is darknet.h's reference implementation of an op. Uses: cuBLAS, cuDNN. */
 
 /* Whether all of an op's tensors are fp32, or fp16 without a fixed scale, as load_vector and store_vector need. */
@@ -4734,9 +4736,9 @@ bool may_use(const dn__plan *plan, const Library &library)
 }
 
 /* The fixed rules for whether a library beats one of our kernels on a convolution or its weight gradient.
- * Before Ampere ours have no asynchronous copies, nor Volta's tensor cores, so any large layer goes to a library. From
- * then on only cuDNN wins, on large windows with much work that the patch GEMM cannot take. In int8, cuBLAS
- * writes sums four times as large as the result, so it is left to tuning. */
+ * Before Ampere ours have no asynchronous copies, and on Volta they use no tensor cores, so any large layer goes to a
+ * library. From Ampere on only cuDNN wins, on large layers with windows wider than 1 that the patch GEMM cannot take.
+ * In int8, cuBLAS writes sums four times as large as the result, so it is left to tuning. */
 bool is_faster_by_rule(const dn__plan *plan, const dn__op &conv, const Library &library, const GemmKernel &ours)
 {
     const double flops = 2. * dn__fan_in(&conv) * dn__size(&conv.dst) * plan->options.batch;
@@ -4819,7 +4821,7 @@ cudaError_t launch_input_cast(const Gpu *gpu, dn__op *conv, int images)
                   layer_for_errors_of(gpu, *conv));
 }
 
-/* Queues a convolution by its library if it has one that does not refuse, and otherwise as an implicit GEMM. */
+/* Queues a convolution by cuBLAS or cuDNN if one was chosen and does not refuse, and otherwise as an implicit GEMM. */
 cudaError_t launch_conv(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -5100,7 +5102,7 @@ int threads_for(int length, int values, int most)
 }
 
 /* Queues reduce_kernel or row_softmax_kernel. A row has several threads if they then read neighbouring values, or if
- * there are too few rows to fill the GPU. The batch has no say, so that it does not change the order of the sums. */
+ * there are too few rows to fill the GPU. The batch size is ignored, so that it cannot change the order of the sums. */
 template <void (*Kernel)(StridedParams, int)>
 cudaError_t launch_row_reduction(const dn__plan *plan, const dn__op &op, const OpState &, int images)
 {
@@ -5285,8 +5287,8 @@ void configure_matmul(dn__plan *, dn__op *, OpState *) {}
 bool launched_by_cublas(const dn__plan *, const dn__op &, const OpState &, int) { return false; }
 #endif
 
-/* Queues matmul_kernel, which has a warp for each tile. A block has 1, 2 or 4 warps, which find their B in L1:
- * threads_for gives the most that still leave a block for each SM. */
+/* Queues matmul_kernel, which has a warp for each tile. A block has 1, 2 or 4 warps, which share the second
+ * operand through the L1 cache. threads_for gives the most that still leave a block for each SM. */
 cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     if (launched_by_cublas(plan, op, state, images))
@@ -5302,7 +5304,8 @@ cudaError_t launch_matmul(const dn__plan *plan, const dn__op &op, const OpState 
 const Algorithm matmul_algorithm = {"matrix product", supports_strided<DN__OP_MATMUL>, launch_matmul, configure_matmul,
                                     LAYOUT_NONE};
 
-/* Queues attention_kernel. A tile's keys are divided among as many warps as the GPU has room for. */
+/* Queues attention by cuBLAS, or else attention_kernel. There a block computes one tile of the result, and divides the
+ * keys among as many warps as the GPU has room for. */
 cudaError_t launch_attention(const dn__plan *plan, const dn__op &op, const OpState &state, int images)
 {
     if (launched_by_cublas(plan, op, state, images))
@@ -5543,9 +5546,9 @@ dn_status upload_plane(dn__plan *plan, char *to, const dn__plane &plane, int fir
                  "upload", error);
 }
 
-/* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if all of it were there. A
- * plane's `row_shift` is the log2 of its vertical subsampling, and its used_bytes are those of one row, without
- * padding. */
+/* Uploads rows `first` to `last` of an image into device_staging. `strip` is addressed as if the whole image were
+ * there. A plane's `row_shift` is the log2 of its vertical subsampling, and its used_bytes are those of one row,
+ * without padding. */
 dn_status upload_strip(dn__plan *plan, const dn_image *image, int first, int last, dn_image *strip, dn_error *error)
 {
     char *to = gpu_of(plan)->device_staging;
@@ -5572,7 +5575,7 @@ dn_status launch_preprocess(const dn__plan *plan, int index, const dn_image &ima
                  "resize an image", error);
 }
 
-/* Fails unless all planes of an image are in the memory of the plan's GPU. */
+/* Fails unless all planes of an image are in the memory of the plan's GPU, or in pinned or managed memory. */
 dn_status check_on_device(const dn__plan *plan, const dn_image *image, dn_error *error)
 {
     for (int i = 0; i < dn__plane_count(image->format); i++) {
@@ -5627,7 +5630,7 @@ dn_status read_tensor(dn__plan *plan, const dn__tensor *tensor, int images, floa
     Gpu *gpu = gpu_of(plan);
     const size_t total = (size_t)images * dn__size(tensor), values_at_once = STAGING_BYTES / sizeof(float);
     dn__tensor scaled = with_fp16_scale(gpu, *tensor);
-    scaled.scale /= gpu->loss_scale; /* every tensor that is read in training is a delta */
+    scaled.scale /= gpu->loss_scale; /* every tensor that is read in training holds gradients */
     for (size_t first = 0; first < total; first += values_at_once) {
         const size_t count = std::min(total - first, values_at_once);
         const size_t bytes = count * sizeof(float);
@@ -5662,9 +5665,9 @@ bool reads_result(const dn__op &reader, const dn__op &writer)
 
 /* Finds the chains of small convolutions that are off the network's critical path: the longest path through them is
  * shorter than the network's. The tensors inside those get scratch memory of their own, as the planner's reuse of
- * memory would make the chains wait. Their ops are marked fused_with_next, which keeps the planner from giving them
- * any. A plan that trains, saves memory (`lean`), has a callback between its ops or has too many ops gets no
- * branches. */
+ * memory would make the chains wait. The ops that write them are marked fused_with_next, so the planner gives those
+ * tensors no memory. A plan that trains, saves memory (`lean`), has a callback between its ops or has too many ops gets
+ * no branches. */
 dn_status find_branches(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5768,7 +5771,7 @@ bool must_wait(const dn__plan *plan, int later, int earlier)
 }
 
 /* Once the tensors have addresses, lists for each op those that it must wait for, but for any that another of them
- * waits for already (the transitive reduction). It does nothing in a plan that find_branches has passed over. */
+ * waits for already (the transitive reduction). It does nothing if find_branches has skipped the plan. */
 dn_status find_dependencies(dn__plan *plan, dn_error *error)
 {
     Gpu *gpu = gpu_of(plan);
@@ -5867,7 +5870,7 @@ __global__ void delay_kernel(int cycles)
 }
 
 /* Runs an op several times, and gives the time of one. If it is repeated, it is also warmed up, and delay_kernel holds
- * the GPU until all runs are queued. A library's call is allowed the time of 6 launches. */
+ * the GPU until all runs are queued. Queuing a library's call is taken to last as long as 6 launches. */
 cudaError_t time_op(const dn__plan *plan, int index, int images, int repeats, double *seconds)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -6007,8 +6010,8 @@ void read_tuning_cache(const dn__plan *plan)
     }
 }
 
-/* Times a convolution's candidates, each for about 200,000 cycles, and makes the fastest the op's choice. A library is
- * first run once, which loads its kernel. */
+/* Times a convolution's candidates, each for about 200,000 cycles, and makes the fastest the op's choice. Each is
+ * warmed up by time_op, which also loads a library's kernel. */
 cudaError_t time_candidates(const dn__plan *plan, int index, Candidate *fastest)
 {
     cudaError_t status = cudaSuccess;
@@ -6133,8 +6136,8 @@ cudaGraphExec_t graph_for_run(const dn__plan *plan)
 }
 
 /* The backend's `run`: queues the plan's ops, or given `seconds`, times each. The CUDA graph serves unless they are
- * timed, the batch is partial, debug_sync is set, or on_progress must be called between them, as to start
- * all-reduces. */
+ * timed, the batch is partial, the option debug_sync asks to wait for each, or on_progress must be called between them,
+ * for example to start all-reduces. */
 dn_status run(dn__plan *plan, int images, double *seconds, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -6177,8 +6180,8 @@ void clear_range_flags(Gpu *gpu)
 /* Raises the scale of each fp16 tensor that overflowed, by a factor of 256. If none did, and it `may_lower`, it lowers
  * the scales of those whose values were all small, though in training not below 1. The bounds 1e33 and 1e-25 keep a
  * scale well within fp32's range. Clears the host's flags, and returns whether any scale has changed. A scale that
- * falls from 1 is halved once more, so that it never is 1 again. At 1, only the grid's middle block samples the
- * magnitudes, so a tensor that is tiny only there would otherwise fall and rise for ever. */
+ * falls from 1 is halved once more, so that it never is 1 again. At 1, only a kernel's middle thread block samples the
+ * magnitudes, so the scale of a tensor that is tiny only there would otherwise fall and rise for ever. */
 bool adjust_scales(const dn__plan *plan, bool may_lower)
 {
     Gpu *gpu = gpu_of(plan);
@@ -6228,7 +6231,7 @@ dn_status rescale_until_in_range(dn__plan *plan, bool *has_changed, dn_error *er
         if (plan->train)
             break;
         DN__TRY(launch_ops(plan, images, error));
-        DN__TRY(fetch_results(plan, /* first */ 0, /* images */ 0, error)); /* only the range flags */
+        DN__TRY(fetch_results(plan, /* first */ 0, /* images */ 0, error)); /* only the over- and underflow flags */
     }
     if (!*has_changed)
         return DN_OK;
@@ -6287,7 +6290,7 @@ cudaError_t launch_decode(const dn__plan *plan, int first, int images, float thr
 }
 
 /* The backend's `decode`: counts each image's detections that score above the threshold, and writes up to
- * max_candidates of them to `found`. It is queued before the overflow flags are known, and repeated if the network
+ * max_candidates of them to `found`. It is queued before any fp16 overflow is known, and repeated if the network
  * had to run again. An image with more candidates than its share of the GPU's buffer is decoded once more, alone. */
 dn_status decode(dn__plan *plan, int first, int images, float threshold, dn_detection *found, int *counts,
                  dn_error *error)
@@ -6527,8 +6530,8 @@ template <class Tile> struct PlanarGradientInputLoader {
     __device__ static int weight_offset(const GemmParams &, int chunk) { return chunk; }
 };
 
-/* Starts copying a K tile of a weight gradient's second operand into a stage: the delta of the convolution's output,
- * which dn__forward_conv has put in the place of dst. */
+/* Starts copying a K tile of a weight gradient's second operand into a pipeline stage: the delta (negative gradient) of
+ * the convolution's output, which dn__forward_conv has put in the place of dst. */
 template <class Tile>
 __device__ void load_output_deltas(const GemmParams &p, int first_pixel, int group, int first_filter, uint4 *stage)
 {
@@ -6826,7 +6829,7 @@ __global__ void training_plain_kernel(const GRID_CONSTANT dn__op op, const GRID_
  * The kernels that sum over all pixels of the batch: batch norm, the gradients of biases and of depthwise filters, and
  * the losses. Along x, each thread keeps to one vector of 8 channels. Along y, the threads of all blocks share the
  * pixels in a grid-stride loop. Sums are added in a fixed order, without atomics, so training is deterministic.
- * Uses: Implicit GEMM, Backward ops. */
+ * A delta is a negative gradient. Uses: Implicit GEMM, Backward ops. */
 
 const int REDUCTION_VECTORS = 8;                      /* the most along a block's x */
 const int REDUCTION_CHANNELS = 8 * REDUCTION_VECTORS; /* the most in a block */
@@ -7064,7 +7067,8 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_sums_kernel(co
 
 /* The second half of a batch norm's backward pass. With g = the output's delta times the activation's derivative:
  *   delta of x = factor * g + x_term * x + constant_term
- * The last two coefficients come from the first half's sums over the batch. It adds src[1], the delta so far. */
+ * A delta is a negative gradient. The last two coefficients come from the first half's sums over the batch. It adds
+ * src[1], if there is one, which is the delta that x already has from its other uses. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7084,7 +7088,7 @@ __global__ void __launch_bounds__(THREADS, 2) batch_norm_backward_kernel(const G
 
 /* -- Biases, depthwise filters and losses -- */
 
-/* Adds to the delta of each of a convolution's biases the sum of its output's delta over all pixels. */
+/* Adds to the delta (negative gradient) of each of a convolution's biases its output's delta summed over all pixels. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CONSTANT ReductionParams p)
 {
@@ -7096,8 +7100,8 @@ __global__ void __launch_bounds__(THREADS, 4) bias_gradient_kernel(const GRID_CO
                 [&](int c, float sum, float) { p.train.deltas[p.op.conv.biases_offset + c] += sum / p.loss_scale; });
 }
 
-/* Adds to the delta of each weight of a depthwise convolution the sum, over all pixels, of the output's delta times the
- * input under that tap, which is the weight's position in the window. Here p.op.dst holds that delta, and the second
+/* Adds to the delta (negative gradient) of each weight of a depthwise convolution the sum, over all pixels, of the
+ * output's delta, which p.op.dst holds, times the input under the weight's tap (its position in the window). The second
  * tensor of for_each_pixel is not read. The grid's z runs over the taps. Each divmod leaves the remainder in x. */
 template <bool Half>
 __global__ void __launch_bounds__(THREADS, 2) depthwise_gradient_kernel(const GRID_CONSTANT ReductionParams p)
@@ -7160,7 +7164,7 @@ struct Training {
 };
 
 /* The parameters of a kernel that sums each of `channels` over the whole batch, at `image_pixels` pixels an image. A
- * loss passes its items as the pixels, and its statistics as the channels. */
+ * loss passes its units of work (dn__loss_items) as the pixels, and the floats of dn__loss_stats as the channels. */
 ReductionParams reduction_params(const dn__plan *plan, const dn__op &op, int image_pixels, int channels)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7297,8 +7301,8 @@ void configure_weight_gradient(dn__plan *plan, dn__op *op, OpState *state)
     configure_gemm(plan, op, state, weight_gradient_kernels);
 }
 
-/* Queues the bias gradient, the GEMM, and its split-K reduction. That also multiplies by the scales of both operands,
- * and divides by the loss scale. */
+/* Queues the bias gradient, the GEMM, and its split-K reduction. The reduction also multiplies by the fp16 scales of
+ * both operands, and divides by the loss scale. */
 cudaError_t launch_weight_gradient(const dn__plan *plan, const dn__op &op, const OpState &state, int)
 {
     const Gpu *gpu = gpu_of(plan);
@@ -7371,7 +7375,7 @@ const Algorithm pool_backward_algorithm = {"pool backward", supports_pool_backwa
 /* -- Elementwise ops -- */
 
 /* Whether an op is dropout, or the backward pass of an activation, add or copy, in which each vector of the result
- * comes from one vector of src[0]. An add's alpha or beta must apply to every channel. */
+ * comes from one vector of src[0]. In an add, alpha * a + beta * b, the operand's factor must apply to every value. */
 bool supports_training_elementwise(const dn__plan *, const dn__op &op)
 {
     const dn__tensor &src = op.src[0];
@@ -7474,7 +7478,7 @@ __global__ void blur_kernel(const GRID_CONSTANT dn__tensor input, const GRID_CON
         dn__blur_at(&input, &train, is_vertical, first + blockIdx.y, pixel / input.w, pixel % input.w);
 }
 
-/* The training backend's `augment`: draws images [first, first + count) of the network's input, each with its
+/* The training backend's `augment`: renders images [first, first + count) of the network's input, each with its
  * augmentations, and then blurs those that ask for it. */
 dn_status augment(dn__plan *plan, int first, int count, dn_error *error)
 {
@@ -7731,7 +7735,7 @@ dn_status nccl_open(void **communicator, dn__plan *plan, const dn_ranks *ranks, 
     return nccl_connect(comm, ranks, id, error);
 }
 
-/* The collective's all_reduce: queues a sum over the ranks, in place, behind the plan's work so far. */
+/* dn__collective's all_reduce: queues a sum over the ranks, in place, behind the work so far on the plan's stream. */
 dn_status nccl_all_reduce(void *communicator, dn__plan *plan, float *values, size_t count, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -7763,8 +7767,8 @@ try {
     ncclCommAbort(nccl);
 }
 
-/* The collective's `close`: aborts any all-reduces, and destroys what nccl_open has created. Unless it `is_urgent`, it
- * waits up to 10 seconds for the other ranks to do the same. */
+/* Aborts any all-reduces, and destroys what nccl_open has created. Unless it `is_urgent`, it waits up to 10 seconds for
+ * the other ranks to do the same. */
 void nccl_close(void *communicator, dn__plan *plan, int is_urgent)
 {
     DeviceGuard guard(plan);
@@ -7888,7 +7892,7 @@ dn_status describe(int device, char *text, size_t size, dn_error *error)
 }
 
 /* Whether a GPU has tensor cores that this build can reach. Turing's smaller chips have their instructions, but not the
- * cores: the GTX 16, the MX450 and MX550, and the T400 to T2000. Only the libraries reach Volta's. */
+ * cores: the GTX 16, the MX450 and MX550, and the T400 to T2000. Only cuBLAS and cuDNN reach Volta's. */
 bool has_tensor_cores(const cudaDeviceProp &properties, int arch)
 {
     const int capability = capability_of(properties);
@@ -7946,7 +7950,8 @@ dn_status check_forced_library(const dn__plan *plan, dn_error *error)
     return DN_OK;
 }
 
-/* The backend's `open`: creates the plan's state and its stream, notes what the GPU has, and picks the precision. */
+/* The backend's `open`: creates the state and stream of a plan (a network at one input size and batch size), notes what
+ * the GPU has, and picks the precision. */
 dn_status open_plan(dn__plan *plan, dn_error *error)
 {
     cudaDeviceProp properties;
@@ -8035,7 +8040,7 @@ size_t partition_pinned(const dn__plan *plan, char *memory)
 dn_status choose_algorithm(dn__plan *plan, dn__op *op, OpState *state, dn_error *error)
 {
     for (const dn__tensor &t : {op->src[0], op->src[2], op->dst})
-        if (t.c && (double)t.image_stride * plan->options.batch > 4e9) /* kernels count chunks in 32 bits */
+        if (t.c && (double)t.image_stride * plan->options.batch > 4e9) /* kernels index 16-byte units in 32 bits */
             return dn__fail(error, DN_ERROR_UNSUPPORTED,
                             "layer %d has over 4,000 million values in a batch; use a smaller batch", op->layer);
     op->algorithm = 0;
@@ -8095,7 +8100,8 @@ dn_status allocate(dn__plan *plan, size_t bytes, void **memory, dn_error *error)
 }
 
 /* The backend's `attach`, for when the plan's memory on the GPU has its addresses. Allocates the pinned memory, divides
- * that and the scratch memory into their buffers, clears fp16's overflow flags, and creates the events. */
+ * that and the scratch memory into their buffers, clears the range flags (of fp16 overflow and underflow), and creates
+ * the events. */
 dn_status attach(dn__plan *plan, dn_error *error)
 {
     SELECT_DEVICE(plan, error);
@@ -8135,8 +8141,8 @@ cudaError_t allow_gemm_shared_memory(const dn__plan *plan)
 }
 
 /* The backend's `prepare`, for when the weights are loaded: tunes, finds which ops must wait for which, does a warm-up
- * run, and captures the CUDA graph. The warm-up loads the kernels and lets the libraries set themselves up, so that
- * later runs allocate nothing. In training only the libraries' products and their epilogues run, as the other ops would
+ * run, and captures the CUDA graph. The warm-up loads the kernels and lets cuBLAS and cuDNN set themselves up, so that
+ * later runs allocate nothing. In training only those libraries' GEMMs and their epilogues run, as the other ops would
  * change the training state. */
 dn_status prepare(dn__plan *plan, dn_error *error)
 {
