@@ -32938,6 +32938,9 @@ static dn_status dn__save_converted(const dn__converter *c, const dn_weights *we
     dn__writer_open(&values, weights_path);
     dn__write_weights(&values, weights, /* layers: all */ 0);
     dn_status status = dn__writer_commit(&values, DN_OK, error);
+    if (!status && dn__is_same_file(cfg_path, weights_path)) /* which could not be told before the file existed */
+        status = dn__fail(error, DN_ERROR_ARGUMENT, "%s: it is also %s, but the cfg and the weights need two paths",
+                          cfg_path, weights_path);
     int failure = status ? 0 : dn__draft_rename(&cfg.draft, cfg.draft.target);
     dn_draft_discard(&cfg.draft);
     return failure ? dn__file_error(error, cfg_path, "write it", failure) : status;
@@ -32981,7 +32984,7 @@ DARKNET_API dn_status dn_convert_onnx(const char *cfg_path, const char *weights_
                                       const char *model_weights, const dn_convert_options *options, dn_error *error)
 {
     static const dn_convert_options defaults = {NULL, 0};
-    if (!cfg_path || !weights_path || !strcmp(cfg_path, weights_path))
+    if (!cfg_path || !weights_path || !strcmp(cfg_path, weights_path) || dn__is_same_file(cfg_path, weights_path))
         return dn__fail(error, DN_ERROR_ARGUMENT, "dn_convert_onnx needs two paths to write to");
     options = options ? options : &defaults;
     dn_options unfused;

@@ -57,6 +57,14 @@ class Tasks(test_module.ModuleTest):
             darknet.ArgumentError, "would replace", naming.convert, files[0], self.folder / "net.onnx"
         )
 
+    def test_a_conversion_never_writes_its_cfg_over_its_weights(self):
+        net = darknet.Network(self.folder / self.write("yolo.onnx", convertible.dfl_detector()))
+        for _ in "a new file", "the file that is there now":
+            self.assertRaisesRegex(
+                darknet.ArgumentError, "two paths", net.convert, f"{self.folder}/./out", self.folder / "out"
+            )
+            self.assertNotIn(b"[net]", self.read("out"))
+
     def test_keypoints_angles_and_corners_are_in_pixels(self):
         (found,) = self.load(tasks.pose_model()).detect(self.image)
         np.testing.assert_allclose(found.keypoints, [(20, 12, 0.75), (40, 20, 0.25)])
