@@ -8322,8 +8322,8 @@ static size_t dn__size_chain_strips(const dn__cpu *cpu, const dn__op *ops, dn__o
 }
 
 /* Whether to fuse one more op into a chain of `length`: if the tensor between them would leave the cache or the op is
- * bound by memory, the rows that threads recompute cost little, and the weights and strips fit L2. Never in training,
- * or with a progress callback. It overwrites the strips' sizes in `schedules` as it tries them. */
+ * bound by memory, the rows that threads recompute cost little, the weights fit half of L2, and the strips fit L2.
+ * Never in training, or with a progress callback. It overwrites the strips' sizes in `schedules` as it tries them. */
 static int dn__should_extend_chain(const dn__plan *plan, const dn__op *ops, dn__op_schedule *schedules, int length)
 {
     const dn__cpu *cpu = (const dn__cpu *)plan->state;
@@ -12449,8 +12449,8 @@ static dn__node dn__read_window(dn__builder *b)
 
 /* Declares a convolution's biases, batch norm and weights, in the order of the file, and returns the node with them.
  * With `numload` the file holds only that many filters, and with `flipped` it has the weights transposed.
- * `cbn` is cross-iteration batch norm, and `binary` and `xnor` binarise the weights. `file_variant` holds what is known
- * of the fork of Darknet that wrote the file. */
+ * `cbn` is cross mini-batch norm (CmBN), and `binary` and `xnor` binarise the weights. `file_variant` describes the
+ * file's layout, which depends on the program that wrote it. */
 static dn__node dn__declare_conv_parameters(dn__builder *b, dn__node node, int64_t channels, int filters)
 {
     int groups = node.op.conv.groups,
@@ -13254,7 +13254,7 @@ static dn__value dn__build_attention(dn__builder *b)
                           q.c, v.c);
     const int key_dim = q.c / heads, value_dim = v.c / heads;
     /* The op has the five axes [head, query, value_dim, key, key_dim], and sums over the last two. The views of q, k, v
-     * and the output are {first channel, first pixel, {a step for each axis}, channel_axes}. The last has a bit for
+     * and the output are {first channel, first pixel, {a step for each axis}, channel_axes}. That mask has a bit for
      * each axis that steps through channels instead of pixels. */
     const dn__view views[4] = {{0, 0, {key_dim, 1, 0, 0, 1}, 1 | 1 << 4},
                                {0, 0, {key_dim, 0, 0, 1, 1}, 1 | 1 << 4},
@@ -27601,7 +27601,7 @@ typedef struct dn__train_state {
     const dn__param_chunk *param_chunks; /* all trainable parameters */
     int param_chunk_count;
     int batch_images;     /* images in an iteration */
-    int micro_batch_size; /* in a micro-batch. The ops see this as their batch size */
+    int micro_batch_size; /* images in one time step of a micro-batch. The ops see this as their batch size */
     int time_steps;       /* in a sequence, and 1 unless the network is recurrent. Each has its own copy of the ops */
     float momentum;       /* SGD's */
     float betas[2], epsilon;   /* Adam's */
@@ -29432,8 +29432,8 @@ static int dn__is_per_pixel(const dn__op *op)
     }
 }
 
-/* In training, a tensor of one pixel lies as [block][n][lane], with the batch in a row. If an op works pixel by pixel
- * and all its tensors are such, this makes it see one image with a pixel for each of the batch. */
+/* In training, a 1x1 feature map is laid out as [block][n][lane]. If an op works pixel by pixel and all its tensors are
+ * such, this makes it see the batch as one image, with a height of 1 and a width of the batch size. */
 static void dn__view_batch_as_row(const dn__plan *plan, dn__op *op)
 {
     dn__tensor *tensors[] = {&op->src[0], &op->src[1], &op->src[2], &op->dst};
@@ -30256,8 +30256,8 @@ static dn_status dn__cpu_pack_weights(dn__plan *plan, dn_error *error)
     return (void)error, DN_OK;
 }
 
-/* Samples row `y` of the input from a placement (a source image and where it lies on the input), into three planes of
- * `colours`. If it is not rotated, two source rows are first interpolated with SIMD into the workspace `row`. */
+/* Samples the part of input row `y` that a placement (a source image and where it lies) covers, into three planes of
+ * `colours`. If it is not rotated, two source rows are first interpolated with SIMD into the scratch buffer `row`. */
 static void dn__sample_placement_row(const dn__kernels *kernels, const dn__placement *placement, int y, float *colours,
                                      size_t stride, float *row)
 {
@@ -32525,8 +32525,8 @@ static int dn__needs_normalizing_layer(const dn__converter *c, int may_approxima
 }
 
 /* Prints layers for every node that a value marked is_needed depends on. First it prints a layer that applies the
- * model's preprocessing, x * scale + offset, unless the first convolutions can absorb that. If they pad, absorbing it
- * is inexact at the edges, and is done only with `may_approximate`. */
+ * model's preprocessing, x * scale + offset, unless the first convolutions can absorb that. If they pad, absorbing an
+ * offset is inexact at the edges, and is done only with `may_approximate`. */
 static void dn__convert_needed_nodes(dn__converter *c, int may_approximate)
 {
     const dn__graph *graph = c->graph;
@@ -35890,7 +35890,7 @@ static dn_status dn__set_start_iteration(dn_trainer *t, const dn__weights *file,
     t->parameters.host.seen = p->seen = iteration * (uint64_t)p->batch;
     p->seed = options->seed;
     p->best_score = p->average_loss = -1;
-    /* A frozen batch norm after the host.loaded layers that the file filled would never get a variance. */
+    /* A frozen batch norm that the file did not fill would keep its variances of 0 while frozen, so they become 1. */
     int first_training_layer =
         t->has_fixed_weights ? INT_MAX : dn__backward_stop_layer_at(&t->schedule, p->iteration + 1);
     for (const dn_parameter *item = t->parameters.host.items;
@@ -36415,7 +36415,7 @@ typedef struct dn__fed_batch {
 } dn__fed_batch;
 
 /* Fills the input and the labels with the next micro-batch from the dataset, and starts the loader on the one after,
- * whose first example has the index `next_index` in the run. */
+ * whose first example has the index `next_index` in the run. In distillation, it then runs the teacher. */
 static dn_status dn__load_micro_batch(dn_trainer *t, uint64_t next_index, dn_error *error)
 {
     double start = dn__seconds();
@@ -36702,7 +36702,7 @@ DARKNET_API dn_status dn_trainer_net(dn_trainer *trainer, dn_net **net, dn_error
         DN__TRY(trainer->inference_net->backend->wait(&trainer->inference_net->plan, error));
     }
     trainer->parameters.inference_iteration = trainer->progress.iteration;
-    trainer->inference_net->is_lent = 1; /* so that a pipeline makes no clones of it, beyond the memory budget */
+    trainer->inference_net->is_lent = 1; /* so a dn_pipeline makes no clones, which could exceed the memory budget */
     *net = trainer->inference_net;
     return DN_OK;
 }
@@ -37097,7 +37097,7 @@ static dn_status dn__restore_scales(dn_trainer *t, dn__reader *reader, uint64_t 
 /* Restores the optimiser, and the run's id, seed and best score, from a state file, and sets `restored`. A file that is
  * damaged, or for other weights or another optimiser, is no error, and leaves the optimiser at its start.
  * state->arrays has a bit for each array in the file, and `sum` is its running checksum. The "other weights" are
- * whichever of the trained weights and their EMA the weights file lacks. */
+ * whichever of the trained weights and their EMA the weights file lacks. A seed that is already set is kept. */
 static dn_status dn__restore_state(dn_trainer *t, dn__reader *reader, const dn__state_header *state, int *restored,
                                    dn_error *error)
 {
@@ -38875,7 +38875,7 @@ DN__KERNEL void dn__transpose_vectors(float *planes, size_t plane_stride, int ch
 }
 
 /* A softmax of scale * in for each lane, over some vectors. The results are `out_stride` floats apart, and may replace
- * the inputs. The scale is positive. */
+ * the inputs if that is DN__LANES. The scale is positive. */
 DN__KERNEL void dn__softmax_vectors(float *out, size_t out_stride, const float *in, int vectors, float scale)
 {
     float greatest[DN__LANES];
