@@ -3987,14 +3987,32 @@ static int dn__has_attribute(const char *path, DWORD attribute)
 static int dn__is_folder(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_DIRECTORY); }
 static int dn__is_read_only(const char *path) { return dn__has_attribute(path, FILE_ATTRIBUTE_READONLY); }
 static int dn__follow_links(char path[DN__MAX_PATH]) { return (void)path, 0; }
-/* Compares only the paths' text, in any letter case. Another path to the same file needs no test, as Windows refuses to
- * replace a file that we have open. */
-static inline int dn__is_same_file(const char *a, const char *b) { return !lstrcmpiA(a, b); }
 
 /* Whether a path names a device or a pipe, which can only be written in place. */
 static int dn__is_stream(const char *path)
 {
     return !lstrcmpiA(path, "NUL") || !lstrcmpiA(path, "CON") || !strncmp(path, "\\\\.\\", 4);
+}
+
+/* Gives a file's volume and index, and returns whether it has them. Some network drives give all files the index 0. */
+static inline int dn__file_identity(const char *path, BY_HANDLE_FILE_INFORMATION *info)
+{
+    wchar_t wide[DN__MAX_PATH];
+    HANDLE file = CreateFileW(dn__wide_path(wide, path), /* access */ 0, /* sharing */ 0, NULL, OPEN_EXISTING, 0, NULL);
+    if (file == INVALID_HANDLE_VALUE)
+        return 0;
+    int has_index = GetFileInformationByHandle(file, info) && (info->nFileIndexHigh || info->nFileIndexLow);
+    CloseHandle(file);
+    return has_index;
+}
+
+static inline int dn__is_same_file(const char *a, const char *b)
+{
+    BY_HANDLE_FILE_INFORMATION first, second;
+    if (dn__is_stream(a) || dn__is_stream(b) || !dn__file_identity(a, &first) || !dn__file_identity(b, &second))
+        return !lstrcmpiA(a, b);
+    return first.dwVolumeSerialNumber == second.dwVolumeSerialNumber && first.nFileIndexHigh == second.nFileIndexHigh &&
+           first.nFileIndexLow == second.nFileIndexLow;
 }
 
 /* Does nothing on Windows, where a new file inherits its folder's permissions, as the old one did. */
