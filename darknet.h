@@ -20166,6 +20166,7 @@ typedef struct dn__importer {
     float zero;
     dn__ndarray **arrays;      /* for each of the model's names; NULL until it is defined */
     const dn__onnx_node *node; /* that is being imported */
+    char *needs_exact_value;   /* for each name: whether it is later rounded or compared, so that its last bit counts */
     uint64_t attributes_read;  /* a bit for each of that node's attributes */
     int batch;                 /* the file's fixed batch size, if its items are all views of one image; or else 1 */
 } dn__importer;
@@ -21283,12 +21284,14 @@ static int dn__varies_by_channel(const dn__importer *im, const dn__ndarray *x, c
 }
 
 /* Expresses +, -, * or / of a feature map and a per-channel constant as a scale and a shift. NULL if that is
- * impossible, or if the constant depends on the input's size or is beyond fp16. */
+ * impossible, if the constant depends on the input's size or is beyond fp16, or for a quotient that must be exact: x
+ * times 1 / c can fall just short of a whole x / c. */
 static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function, dn__ndarray *x, dn__ndarray *constant,
                                          int constant_is_first)
 {
     int step, channels = x->storage->count / dn__channel_pixels(im, x);
-    if (constant->varies_with_input_size || (function == DN__FN_DIVIDE && constant_is_first) ||
+    const int must_be_exact = im->node && im->needs_exact_value[im->node->outputs[0]];
+    if (constant->varies_with_input_size || (function == DN__FN_DIVIDE && (constant_is_first || must_be_exact)) ||
         !dn__varies_by_channel(im, x, constant, &step))
         return NULL;
     const float *values = dn__spend_folding_budget(im, channels) ? dn__storage_values(im, constant) : NULL;
@@ -21424,19 +21427,6 @@ static int dn__is_continuous(dn__function function)
     }
 }
 
-/* An array that was made by a per-channel scale and shift, computed again by the model's own operations; any other
- * array stays as it is. The scale for x / c is 1 / c, and x times that can fall just short of a whole quotient, which
- * would change the result of a floor or a comparison. */
-static dn__ndarray *dn__with_exact_arithmetic(dn__importer *im, dn__ndarray *a, int depth)
-{
-    if (!a || a->origin != DN__POINTWISE || !a->operands[1] || !a->storage->affine_input ||
-        depth == DN__MAX_FORMULA_DEPTH)
-        return a;
-    dn__ndarray *first = dn__with_exact_arithmetic(im, a->operands[0], depth + 1);
-    dn__ndarray *second = dn__with_exact_arithmetic(im, a->operands[1], depth + 1);
-    return dn__apply_strided_op(im, dn__strided_op(DN__OP_ELEMENTWISE, a->function, 1), first, second, NULL, a->type);
-}
-
 /* The elementwise function(a, b, c), with broadcasting. The operands that it does not take are NULL. If it completes a
  * chain of elementwise operations that amounts to a known activation, as x * sigmoid(x) does, it becomes that. Else it
  * is a tuned op on feature maps where there is one, or a strided op. The result's origin, DN__POINTWISE, records the
@@ -21450,10 +21440,6 @@ static dn__ndarray *dn__elementwise(dn__importer *im, dn__function function, dn_
     if (b && type != DN__ONNX_BOOL && function != DN__FN_POWER && dn__is_constant_scalar(a) &&
         !dn__is_constant_scalar(b))
         type = b->type; /* a scalar takes the array's type, as the importer's own numbers are all typed as floats */
-    if (!dn__is_continuous(function) && function != DN__FN_WHERE && function != DN__FN_FAKE_QUANTIZE) {
-        a = dn__with_exact_arithmetic(im, a, 0);
-        b = dn__with_exact_arithmetic(im, b, 0);
-    }
     int may_be_activation =
         dn__is_continuous(function) && dn__is_float_type(type) && !(dn__is_constant(a) && (!b || dn__is_constant(b)));
     dn__ndarray expression = im->nothing, *argument = &expression, *y = NULL;
@@ -24147,6 +24133,42 @@ static void dn__begin_import(dn__graph_import *g, dn__builder *b)
     g->deferred.type = DN__ONNX_FLOAT;
 }
 
+/* Whether a node rounds its inputs to whole numbers or compares them, so that their last bit can change its result. */
+static int dn__rounds_or_compares(const dn__onnx_node *node)
+{
+    for (int i = 0; i < node->attribute_count && !strcmp(node->type, "Cast"); i++) {
+        const dn__onnx_tensor *to = node->attributes[i].tensor;
+        if (!strcmp(node->attributes[i].name, "to") && to && to->count == 1 && to->values)
+            return !dn__is_float_type((int)dn__minf(dn__maxf(to->values[0], 0), 255));
+    }
+    return dn__word_index(node->type, "Floor|Ceil|Round|Mod|Equal|Less|LessOrEqual|Greater|GreaterOrEqual") >= 0;
+}
+
+/* Sets im->needs_exact_value for the tensors that reach a rounding or a comparison, also in the branches of an If. It
+ * goes no further back than an operator whose last bits differ between implementations anyway, or that reads no values.
+ */
+static void dn__mark_exact_values(dn__importer *im, const dn__onnx_graph *graph)
+{
+    static const char ends[] =
+        "Conv|ConvTranspose|ConvInteger|Gemm|MatMul|MatMulInteger|Einsum|Sigmoid|Softmax|Shape|Size";
+    for (int index = graph->node_count - 1; index >= 0; index--) {
+        const dn__onnx_node *node = &graph->nodes[index];
+        int is_needed = 0;
+        for (int i = 0; i < node->output_count; i++)
+            is_needed |= node->outputs[i] && im->needs_exact_value[node->outputs[i]];
+        for (int i = 0; i < node->attribute_count; i++) {
+            const dn__onnx_graph *branch = node->attributes[i].subgraph;
+            for (int k = 0; branch && is_needed && k < branch->output_count; k++)
+                im->needs_exact_value[branch->outputs[k].name] = 1;
+            if (branch)
+                dn__mark_exact_values(im, branch);
+        }
+        if ((is_needed && dn__word_index(node->type, ends) < 0) || dn__rounds_or_compares(node))
+            for (int i = 0; i < node->input_count; i++)
+                im->needs_exact_value[node->inputs[i]] = 1;
+    }
+}
+
 /* Imports the model at an input size, with a layer for each node and each output. A last layer is left empty for the
  * decoding of boxes or classes. With `per_image`, a batch whose size the file fixes is filled by repeating one image.
  * g->net is NULL, except in the import that follows a run and computes the deferred nodes. The first import lists, for
@@ -24164,8 +24186,10 @@ static void dn__import_graph(dn__graph_import *g, int width, int height, int per
         b->graph->deferred_nodes = (const void *)g->deferred_inputs;
     }
     im->arrays = DN__NEW_TEMPORARY(im, dn__ndarray *, model->name_count);
-    if (!im->arrays)
+    im->needs_exact_value = DN__NEW_TEMPORARY(im, char, model->name_count);
+    if (!im->arrays || !im->needs_exact_value)
         return;
+    dn__mark_exact_values(im, onnx_graph);
     dn__define_tensors(im, onnx_graph);
     dn__define_inputs(im, width, height, per_image);
     for (int i = 0; i < onnx_graph->node_count && !b->status; i++) {

@@ -64,6 +64,18 @@ class OperatorTest(unittest.TestCase):
             np.testing.assert_array_equal(y, np.broadcast_to(wholes, y.shape))
         self.assertTrue(is_equal.all())
 
+    def test_a_quotient_stays_exact_on_its_way_to_a_rounding(self):
+        divisors = np.arange(33, 65, dtype=np.float32).reshape(1, 32, 1, 1)
+        wholes = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
+        for rounded in (
+            lambda g, y: g.Cast(y, to=7),
+            lambda g, y: g.Floor(g.Reshape(y, ints(32, 64))),
+            lambda g, y: g.Floor(g.Clip(g.Add(y, 0.0), 0.0, 255.0)),
+        ):
+            g = Graph()
+            (y,) = Net(g.model(rounded(g, g.Div(g.Relu(g.input(divisors * wholes)), divisors)))).run(g.feed)
+            np.testing.assert_array_equal(y.reshape(32, 64), np.tile(np.arange(64), (32, 1)))
+
     def test_a_split_whose_parts_leave_some_of_the_axis_over_is_refused(self):
         g = Graph()
         parts = g.Split(g.input(normal(*MAP)), ints(4, 5), axis=1, outputs=2)
