@@ -881,7 +881,7 @@ DARKNET_API dn_status dn_dataset_new(dn_dataset **dataset, const char *name, con
  * new one belongs and returns 0: in the dataset's labels/ tree if it has one, else beside the image. Returns -1 if the
  * path does not fit into `size` bytes. */
 DARKNET_API int dn_label_path(char *path, size_t size, const char *image);
-/* Copies an image and its labels in. Not while a trainer uses the dataset. */
+/* Copies an image and its labels in, without clipping or skipping any box. Not while a trainer uses the dataset. */
 DARKNET_API dn_status dn_dataset_add(dn_dataset *dataset, const dn_image *image, const dn_label *labels, int count,
                                      dn_error *error);
 DARKNET_API void dn_dataset_free(dn_dataset *dataset);
@@ -3033,7 +3033,7 @@ DN__MATH int dn__fan_in(const dn__op *op) { return op->src[0].c / op->conv.group
 
 /* The index of a convolution's weight among the training state's parameters. `channel` counts within the filter's
  * group, and `tap` is a position in the kernel's window, row by row. A backward convolution reads the forward one's
- * weights with filters and channels swapped. */
+ * weights with filters and channels swapped, and for DN__CONV_BACKWARD_FLIPPED with the taps reversed. */
 DN__MATH int64_t dn__weight_index(const dn__op *op, int filter, int channel, int tap)
 {
     int taps = op->x.size * op->y.size, group_channels = op->src[0].c / op->conv.groups,
@@ -16350,7 +16350,7 @@ static dn_status dn__inspect_header(dn_image_info *info, dn__reader *source, con
 }
 
 /* Fills in an image file's dn_image_info by decoding it. For 16-bit samples, that includes the lowest and highest value
- * of the colour channels, and of any alpha channel. */
+ * of the colour channels, and of any alpha channel. The shape is as stored; the caller turns it upright. */
 static dn_status dn__inspect_by_decoding(dn_image_info *info, dn__reader *source, const dn_hooks *hooks,
                                          dn_error *error)
 {
@@ -35779,7 +35779,7 @@ static void dn__read_batch(dn_trainer *t, dn__builder *b)
                         p->batch / p->time_steps);
 }
 
-/* Reads the optimiser's keys from [net], where the builder must be. */
+/* Reads the optimiser's keys from the cfg's [net], which must be the section that `b` is reading. */
 static void dn__read_optimizer(dn_trainer *t, dn__builder *b)
 {
     dn__train_state *train = &t->train;
