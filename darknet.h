@@ -21290,7 +21290,7 @@ static dn__ndarray *dn__apply_by_channel(dn__importer *im, dn__function function
                                          int constant_is_first)
 {
     int step, channels = x->storage->count / dn__channel_pixels(im, x);
-    const int must_be_exact = im->node && im->needs_exact_value[im->node->outputs[0]];
+    const int must_be_exact = im->node && im->node->output_count && im->needs_exact_value[im->node->outputs[0]];
     if (constant->varies_with_input_size || (function == DN__FN_DIVIDE && (constant_is_first || must_be_exact)) ||
         !dn__varies_by_channel(im, x, constant, &step))
         return NULL;

@@ -175,6 +175,15 @@ class OperatorTest(unittest.TestCase):
             y = g.If(g.Greater(g.ReduceSum(x), 0.0), then_branch=branches[0], else_branch=branches[1])
             self.assertRaisesRegex(Refusal, rf"\(If\): {cause}", Net, g.model(y))
 
+    def test_a_node_of_a_branch_may_have_no_output(self):
+        g, b = Graph(), Graph(prefix="b")
+        x = g.input(normal(*MAP))
+        b.Div(b.Relu(x), 3.0)
+        branch = b.graph(b.Neg(x))
+        del branch.node[[node.op_type for node in branch.node].index("Div")].output[:]
+        (y,) = Net(g.model(g.If(np.bool_(True), then_branch=branch, else_branch=branch))).run(g.feed)
+        np.testing.assert_array_equal(y, -g.feed[x])
+
     def test_branches_may_use_the_same_names_for_different_tensors(self):
         g, outputs = Graph(), []
         x = g.input(normal(40))
