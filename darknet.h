@@ -21094,7 +21094,7 @@ static int dn__is_nchw(const dn__importer *im, const dn__ndarray *a)
 /* An array of this shape over a new feature map, so that a result stays in the layout that convolutions read. The axes
  * along which `like` steps through its map's channels make up the new channels, and the others the pixels. NULL if the
  * map would be too large, or mostly padding, as channels are stored in blocks of up to 16: that is with 1 channel, or
- * with under 8 unless `like` has as many. */
+ * with under 8 unless `like`'s map has the same number. */
 static dn__ndarray *dn__new_map_like(dn__importer *im, const dn__dims *dims, const dn__ndarray *like)
 {
     dn__tensor shape = dn__shape(im->b, like->storage->value);
@@ -30599,8 +30599,8 @@ static int dn__is_same_padded(const dn__window *window)
     return window->stride == 1 && 2 * window->pad == (window->size - 1) * window->dilation;
 }
 
-/* Emits a convolution's weight gradient, unless it is frozen, and its input gradient: a convolution with flipped
- * weights if it keeps the size, and otherwise a transposed one. */
+/* Emits a convolution's weight and bias gradients, unless it is frozen, and its input gradient if that is needed: a
+ * convolution with flipped weights if it keeps the size, and otherwise a transposed one. */
 static void dn__conv_backward(dn__backward *back, const dn__node *node, dn__value delta)
 {
     dn__node input_gradient = dn__backward_node(node, DN__OP_CONV, delta, DN__NO_VALUE);
@@ -35384,7 +35384,8 @@ static void dn__check_losses(const dn_trainer *t, dn__builder *b)
 }
 
 /* Builds the forward and backward graph for an input size and its frozen layers, and plans it, without taking
- * its memory. Layers before spec.backward_stop_layer act as in inference. The scalar reference path fuses no ops. */
+ * its memory. Layers before spec.backward_stop_layer act as in inference, as do all layers of a fixed trainer. The
+ * scalar reference path fuses no ops. */
 static dn_status dn__plan_training_net(dn_trainer *t, dn_net **out, dn__plan_spec spec, int lean, dn_error *error)
 {
     dn__model *model = t->inference_net->model;
