@@ -30798,10 +30798,10 @@ static void dn__node_backward(dn__backward *back, const dn__node *node, dn__valu
 }
 
 /* Readies the forward nodes for training: gives them the offsets of their parameters, and makes the layers before
- * first_training_layer act as in inference. Unless `batch_norm_only` is set, as for the plain C reference, it fuses an
+ * first_training_layer act as in inference. Unless `skips_fusion` is set, as for the plain C reference, it fuses an
  * activation and a residual add into each batch norm, and turns SPP into SPPF. XNOR-Net's weights are read from a
  * binarised copy that follows all the parameters, and the batch statistics follow all the parameters' deltas. */
-static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int batch_norm_only)
+static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int skips_fusion)
 {
     dn__prune(graph);
     for (int i = 0; i < graph->node_count; i++) {
@@ -30820,23 +30820,23 @@ static void dn__prepare_forward(dn__graph *graph, int first_training_layer, int 
             graph->statistic_floats += 2 * (int64_t)graph->values[node->dst].tensor.c;
             if (is_frozen)
                 op->batch_norm.mode = DN__BATCH_NORM_FROZEN;
-            dn__fuse_readers(graph, i, batch_norm_only);
+            dn__fuse_readers(graph, i, skips_fusion);
         } else if (is_frozen && (op->kind == DN__OP_DROPOUT || op->kind == DN__OP_DROPBLOCK)) {
             op->dropout.probability = 0;
         } else if (is_frozen && op->kind == DN__OP_UNFOLD) {
             op->unfold.random_position = 0;
         }
     }
-    if (!batch_norm_only)
+    if (!skips_fusion)
         dn__spp_to_sppf(graph);
 }
 
 /* Adds the backward pass to a graph with losses. Its parameters' offsets must leave room for every filter, even those
  * that the cfg's dontload or numload leave out of the weights file. Layers before first_training_layer act as in
- * inference, and only those after last_frozen get parameter deltas. With `batch_norm_only`, no ops are fused. Given a
+ * inference, and only those after last_frozen get parameter deltas. With `skips_fusion`, no ops are fused. Given a
  * place for `input_delta`, it carries the deltas all the way to the input. A loss's output is its input's delta. A
  * straight_through node, such as a softmax whose loss includes its derivative, passes its delta back unchanged. */
-static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int batch_norm_only,
+static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int last_frozen, int skips_fusion,
                                    dn__value *input_delta)
 {
     dn__graph *graph = b->graph;
@@ -30845,7 +30845,7 @@ static dn_status dn__differentiate(dn__builder *b, int first_training_layer, int
                          DN__NEW(b->arena, char, graph->value_count), last_frozen};
     if (!back.deltas || !back.needs_delta)
         return dn__out_of_memory(b->error, graph->value_count * sizeof(dn__value));
-    dn__prepare_forward(graph, first_training_layer, batch_norm_only);
+    dn__prepare_forward(graph, first_training_layer, skips_fusion);
     if (!input_delta)
         dn__bypass_input_copy(graph);
     dn__prune(graph);
