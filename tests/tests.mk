@@ -98,12 +98,11 @@ test-neon: $(STB)/stb_image.h
 test-platforms: $(STB)/stb_image.h
 	@BUILD=$(BUILD) STB=$(STB) $(PYTHON) tests/platforms.py $(PLATFORMS)
 
-# Our kernels that use shared memory, which is all that racecheck looks at. `gemm` alone would match cuBLAS's too.
-SHARING_KERNELS = regex=(implicit|patch|direct)_gemm|batch_norm|(gradient|loss|reduce|softmax|top_k|attention)_kernel
+# racecheck gets no filter on kernel names: with one, it crashes in the kernels of cuBLAS that the filter leaves out.
 test-gpu: $(BUILD)/tests $(BUILD)/internal_tests
 	$< gpu
 	$(BUILD)/internal_tests
-	for tool in memcheck initcheck 'racecheck --kernel-name $(SHARING_KERNELS)'; do \
+	for tool in memcheck initcheck racecheck; do \
 	    GPU_SANITIZER=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 $< gpu || exit; \
 	done
 
