@@ -13525,8 +13525,7 @@ static const dn__key dn__cost_keys[] = {
     DN__KEY("ratio", DN__REAL | DN__TRAINING | DN__IGNORED, "0",
             "The share of the smallest errors that give no gradient"),
     DN__KEY("noobj", DN__REAL | DN__TRAINING, "1", "`seg`: a factor where the target is 0"),
-    DN__KEY("thresh", DN__REAL | DN__TRAINING, "0",
-            "Errors below it, divided by the number of inputs, give no gradient"),
+    DN__KEY("thresh", DN__REAL | DN__TRAINING, "0", "An error below `thresh` / inputs gives no gradient"),
 };
 
 /* [cost]: an elementwise loss in training, and otherwise the identity. With type=masked after a softmax, the loss is
